@@ -1,0 +1,1 @@
+"""Board definitions, bitstream builds and Verilog export."""

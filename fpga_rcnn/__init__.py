@@ -1,0 +1,1 @@
+"""Run PyTorch detectors and classifiers on an INT8 FPGA accelerator."""

@@ -1,0 +1,5 @@
+import sys
+
+from fpga_rcnn.cli import main
+
+sys.exit(main())

@@ -1,0 +1,35 @@
+"""The ``fpga-rcnn`` command."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from compiler.errors import exit_status
+
+COMMANDS = {
+    "detect": "find objects in pictures",
+    "train": "train the detector on a VOC or COCO data set",
+    "eval": "measure a detector's accuracy",
+    "compile": "quantise a torchvision or timm model for the core",
+    "bench": "measure cycles and run times",
+    "show": "draw anchors or RoI bins from the RTL's output",
+    "emulate": "simulate a board at its pins, behind a serial port",
+    "selftest": "test a board's memory and engines",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="fpga-rcnn", description="An INT8 Faster R-CNN accelerator for cheap FPGA boards."
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if arguments[:1] == [name]:
+            command = importlib.import_module(f"fpga_rcnn.commands.{name}")
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+    args = parser.parse_args(arguments)
+    return exit_status(lambda: args.run(args))

@@ -1,0 +1,1 @@
+"""The integer reference for the hardware, in torch."""

@@ -1,0 +1,1 @@
+"""Compiled simulators, and checks of each hardware module against golden."""
