@@ -1,0 +1,72 @@
+"""The quantised graph: what a compiled model is, before it is scheduled for a board.
+
+Every value is a ``torch.uint8`` tensor of (channels, rows, columns). A graph holds no sizes of its
+own, so one graph serves every input size and every board.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+
+class Shape(NamedTuple):
+    channels: int
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    """Byte ``q`` stands for the real number ``(q - zero) * scale``."""
+
+    scale: float
+    zero: int
+
+    def quantise(self, real: torch.Tensor) -> torch.Tensor:
+        return (real / self.scale + self.zero).round().clamp(0, 255).to(torch.uint8)
+
+    def dequantise(self, quantised: torch.Tensor) -> torch.Tensor:
+        return (quantised.float() - self.zero) * self.scale
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Op(ABC):
+    """One step of a graph. Fields are tensors or plain JSON values, so that any op can be saved."""
+
+    name: str
+    """The layer's path in the user's module, and the name of the value that it makes."""
+    inputs: tuple[str, ...]
+
+    @abstractmethod
+    def shape(self, *inputs: Shape) -> Shape:
+        """The size of the result."""
+
+    @abstractmethod
+    def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
+        """The result that the hardware must give, bit for bit."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Graph:
+    inputs: tuple[str, ...]
+    ops: tuple[Op, ...]
+    """In an order in which they can run."""
+    outputs: tuple[str, ...]
+    quantisation: Mapping[str, Quantisation]
+    """What the bytes of each value mean. Ops carry what they need, so only people need this."""
+
+    def shapes(self, inputs: Mapping[str, Shape]) -> dict[str, Shape]:
+        shapes = dict(inputs)
+        for op in self.ops:
+            shapes[op.name] = op.shape(*(shapes[name] for name in op.inputs))
+        return shapes
+
+    def golden(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Every value of the graph, by name."""
+        values = dict(inputs)
+        for op in self.ops:
+            values[op.name] = op.golden(*(values[name] for name in op.inputs))
+        return values

@@ -1,0 +1,1 @@
+"""The instruction set, defined once for both the hardware and the compiler."""

@@ -1,0 +1,52 @@
+"""How a program is laid out: 32-bit little-endian words, each instruction led by a header.
+
+The sequencer deals instructions to one in-order queue for each engine. Engines run at the same
+time; a ``WAIT`` holds its queue until another engine (or the same one) has finished a given number
+of commands. Those counts are the only ordering there is, even between commands of one engine.
+"""
+
+from amaranth.lib import data, enum
+
+ISA_VERSION = 1
+WORD_BITS = 32
+COUNT_BITS = 20
+
+
+class Engine(enum.IntEnum, shape=3):
+    LOAD = 0
+    STORE = 1
+    POINTWISE = 2
+    DEPTHWISE = 3
+    POOL = 4
+    BOXES = 5
+    TABLE = 6
+
+
+class Opcode(enum.IntEnum, shape=4):
+    """Any other value is a fault, so that neither blank nor erased memory is a program."""
+
+    RUN = 0x9
+    """The engine's command follows, padded to whole words."""
+    WAIT = 0xA
+    END = 0xC
+    """The core stops once every queue has drained and every command has finished."""
+
+
+HEADER = data.StructLayout(
+    {"opcode": 4, "engine": 3, "other": 3, "reserved": 2, "count": COUNT_BITS}
+)
+
+
+class Status(enum.IntEnum, shape=3):
+    """Why the core last stopped."""
+
+    OK = 0
+    BAD_INSTRUCTION = 1
+    SCRATCHPAD_RANGE = 2
+    MEMORY_RANGE = 3
+    MEMORY_ERROR = 4
+    DEADLOCK = 5
+
+
+def command_words(layout: data.Layout) -> int:
+    return -(-layout.size // WORD_BITS)
