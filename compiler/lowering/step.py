@@ -1,0 +1,72 @@
+"""What the scheduler needs to know about an op, whichever engine runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from amaranth.lib import data
+
+from compiler.graph import Shape
+from compiler.lowering.layout import Layout, Operand, Region
+from rtl.config import CoreConfig
+from rtl.isa.encoding import Fields
+from rtl.isa.header import Engine
+
+
+class Command(NamedTuple):
+    layout: data.Layout
+    fields: Fields
+    cycles: int
+    """An estimate of how long the engine is busy with it."""
+
+
+class Places(NamedTuple):
+    """Where a tile's operands lie in the scratchpad."""
+
+    sources: Sequence[Operand]
+    target: Operand
+    constants: int
+    workspace: int
+
+
+class Step(ABC):
+    """An op at one size on one core. The scheduler cuts its result into tiles.
+
+    A tile's commands run in order, each after the last has finished. They may read what ``needs``
+    names and the constants, and may read and write the tile and the workspace. An operand that is
+    needed whole, or a result that is not split, is contiguous and never in a ring.
+    """
+
+    engine: ClassVar[Engine]
+    splits_rows: ClassVar[bool] = False
+    """Whether a tile may be any range of rows."""
+    any_order: ClassVar[bool] = False
+    """Whether the first input's channels may be in any slots; all others are always dense."""
+
+    def __init__(self, op: Any, sources: Sequence[Layout], shape: Shape, core: CoreConfig) -> None:
+        """Raises ``UserError``, naming the op, if the core cannot run it."""
+        self.op = op
+        self.name: str = op.name
+        self.inputs: tuple[str, ...] = op.inputs
+        self.sources = tuple(sources)
+        self.core = core
+        self.result = Layout.dense(shape, core.lanes)
+        self.block_step = 0
+        """A tile's blocks start and end at multiples of this; 0 if it must have them all."""
+        self.workspace_words = 0
+        """Scratch space, which holds noise at the start of each tile."""
+
+    def needs(self, tile: Region) -> Sequence[Region]:
+        """What a tile reads of each input. Later rows never need earlier ones."""
+        return [source.whole for source in self.sources]
+
+    def constants(self, blocks: range) -> bytes:
+        """What tiles of these blocks find at ``Places.constants``, padded to whole words."""
+        return b""
+
+    @abstractmethod
+    def cycles(self, tile: Region) -> int:
+        """An estimate of the engine's time. It is asked often, so it should be quick."""
+
+    @abstractmethod
+    def commands(self, tile: Region, places: Places) -> Iterator[Command]: ...
