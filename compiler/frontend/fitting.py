@@ -1,0 +1,22 @@
+"""Refusing, before the work of quantising, a model that a board plainly cannot hold."""
+
+from collections.abc import Sequence
+
+from compiler.errors import UserError
+from compiler.frontend.layers import Activation, Affine, Excite, Layer, Maximum
+from rtl.config import Target
+
+
+def check_fits(layers: Sequence[Layer], target: Target) -> None:
+    weights = sum(layer.weight.numel() for layer in layers if isinstance(layer, Affine))
+    if weights > target.memory.size_bytes:
+        raise UserError(
+            f"the model is too big for {target.name}: its weights take {weights / 2**20:.0f} MB, "
+            f"and the board's memory is {target.memory.size_bytes >> 20} MB"
+        )
+    general = [layer.name for layer in layers if isinstance(layer, Activation | Excite | Maximum)]
+    if general and not target.core.general_layers:
+        raise UserError(
+            f"{target.name} has no units for tables or max pooling, so it cannot run "
+            + ", ".join(general)
+        )

@@ -1,0 +1,76 @@
+"""Running a graph on a device: golden, the simulated RTL, or a board on a serial port."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+
+from compiler.errors import UserError
+from compiler.graph import Graph, Shape
+from compiler.job import Counters, Machine
+from rtl.config import DEFAULT_TARGET, TARGETS, Target
+
+DEFAULT_DEVICE = "rtl"
+
+
+class Run(NamedTuple):
+    outputs: dict[str, torch.Tensor]
+    counters: Counters | None
+    """None on golden."""
+
+    @property
+    def cycles(self) -> int | None:
+        return self.counters.cycles if self.counters else None
+
+
+def find_target(board: str) -> Target:
+    if board not in TARGETS:
+        raise UserError(f"there is no board {board!r}; choose from {', '.join(TARGETS)}")
+    return TARGETS[board]
+
+
+def open_machine(device: str, target: Target) -> Machine:
+    if device == "rtl":
+        from sim.machine import Simulator
+
+        return Simulator(target)
+    from fpga_rcnn.driver import Board
+
+    return Board(device)
+
+
+class Runner:
+    """A graph on a board. It keeps its programs and devices from one run to the next."""
+
+    def __init__(self, graph: Graph, board: str = DEFAULT_TARGET) -> None:
+        self.graph = graph
+        self.target = find_target(board)
+        self._programs = {}
+        self._machines: dict[str, Machine] = {}
+
+    def program(self, shapes: Mapping[str, Shape]):
+        from compiler.program import assemble
+
+        key = tuple(shapes[name] for name in self.graph.inputs)
+        if key not in self._programs:
+            self._programs[key] = assemble(self.graph, shapes, self.target)
+        return self._programs[key]
+
+    def run(self, inputs: Mapping[str, torch.Tensor], device: str = DEFAULT_DEVICE) -> Run:
+        """The graph's outputs. Hardware that differs from golden in any bit is an error."""
+        values = self.graph.golden(inputs)
+        expected = {name: values[name] for name in self.graph.outputs}
+        if device == "golden":
+            return Run(expected, None)
+        program = self.program({name: Shape(*value.shape) for name, value in inputs.items()})
+        if device not in self._machines:
+            self._machines[device] = open_machine(device, self.target)
+        outputs, counters = program.run(self._machines[device], inputs)
+        for name, wanted in expected.items():
+            if len(wrong := (outputs[name] != wanted).nonzero()):
+                first = tuple(wrong[0].tolist())
+                raise UserError(
+                    f"{device} differs from golden in {len(wrong)} of {name}'s {wanted.numel()} "
+                    f"values: at {first} it gave {int(outputs[name][first])}, not {int(wanted[first])}"
+                )
+        return Run(outputs, counters)
