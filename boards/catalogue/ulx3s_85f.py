@@ -1,0 +1,14 @@
+"""The ULX3S with an LFE5U-85F."""
+
+from amaranth_boards.ulx3s import ULX3S_85F_Platform
+
+from boards.board import BoardDefinition
+from rtl.config import TARGETS
+
+BOARD = BoardDefinition(
+    platform=ULX3S_85F_Platform,
+    target=TARGETS["ulx3s-85f"],
+    clock_mhz=80,
+    seed=1,
+    loader_name="ulx3s",
+)

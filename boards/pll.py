@@ -1,0 +1,118 @@
+"""The ECP5's PLL, making the core's clock and the SDRAM's."""
+
+from typing import Any, NamedTuple
+
+from amaranth.hdl import ClockSignal, Instance, Module, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from compiler.errors import UserError
+
+SDRAM_LEAD_SECONDS = 3.5e-9
+"""How far the SDRAM's clock runs ahead of the core's; docs/boards.md gives the reasoning."""
+SLOWEST_HZ, FASTEST_HZ = 75e6, 125e6
+"""The clocks for which that reasoning holds."""
+
+VCO_RANGE_HZ = 400e6, 800e6
+SLOWEST_COMPARISON_HZ = 10e6
+PHASE_STEPS = 8
+"""In each cycle of the oscillator."""
+TOLERANCE_HZ = 10e3
+
+
+class Dividers(NamedTuple):
+    input: int
+    feedback: int
+    output: int
+
+    def vco_hz(self, input_hz: float) -> float:
+        return input_hz / self.input * self.feedback
+
+    def output_hz(self, input_hz: float) -> float:
+        return self.vco_hz(input_hz) / self.output
+
+
+def choose_dividers(input_hz: float, clock_hz: float) -> Dividers:
+    """Prefers the fastest phase comparison, then the middle of the oscillator's range."""
+    lowest, highest = VCO_RANGE_HZ
+    possible = [
+        Dividers(divider, feedback, output)
+        for divider in range(1, int(input_hz / SLOWEST_COMPARISON_HZ) + 1)
+        for feedback in range(1, 129)
+        if lowest <= (vco := input_hz / divider * feedback) <= highest
+        for output in range(1, 129)
+        if SLOWEST_HZ <= vco / output <= FASTEST_HZ
+    ]
+
+    def error(dividers: Dividers) -> float:
+        return abs(dividers.output_hz(input_hz) - clock_hz)
+
+    exact = [dividers for dividers in possible if error(dividers) < TOLERANCE_HZ]
+    if not exact:
+        nearest = min(possible, key=error).output_hz(input_hz)
+        raise UserError(
+            f"the PLL cannot make {clock_hz / 1e6:g} MHz; the nearest is {nearest / 1e6:.2f} MHz"
+        )
+    return min(exact, key=lambda d: (d.input, abs(d.vco_hz(input_hz) - (lowest + highest) / 2)))
+
+
+class Pll(wiring.Component):
+    """Drives the ``sync`` and ``sdram`` clocks, and holds every register in reset until it locks."""
+
+    reference: In(1)
+    locked: Out(1)
+
+    def __init__(self, *, input_hz: float, clock_hz: float) -> None:
+        self._input_hz = input_hz
+        self._dividers = choose_dividers(input_hz, clock_hz)
+        super().__init__()
+
+    @property
+    def sdram_delay_steps(self) -> int:
+        """A lead is a delay of nearly a whole cycle."""
+        lead = SDRAM_LEAD_SECONDS * self._dividers.vco_hz(self._input_hz) * PHASE_STEPS
+        return self._dividers.output * PHASE_STEPS - round(lead)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        dividers, feedback = self._dividers, Signal()
+
+        def output(name: str, clock: Any, divider: int, delay_steps: int = 0) -> dict[str, Any]:
+            coarse, fine = divmod(delay_steps, PHASE_STEPS)
+            return {
+                f"o_{name}": clock,
+                f"p_{name}_ENABLE": "ENABLED",
+                f"p_{name}_DIV": divider,
+                f"p_{name}_CPHASE": divider - 1 + coarse,
+                f"p_{name}_FPHASE": fine,
+            }
+
+        # An output of its own closes the loop, so the clock need not be a multiple of the input.
+        m.submodules.pll = Instance(
+            "EHXPLLL",
+            a_ICP_CURRENT="6",
+            a_LPF_RESISTOR="16",
+            a_MFG_ENABLE_FILTEROPAMP="1",
+            a_MFG_GMCREF_SEL="2",
+            p_CLKI_DIV=dividers.input,
+            p_CLKFB_DIV=1,
+            p_FEEDBK_PATH="CLKOP",
+            i_CLKI=self.reference,
+            i_CLKFB=feedback,
+            i_RST=0,
+            i_STDBY=0,
+            o_LOCK=self.locked,
+            **output("CLKOP", feedback, dividers.feedback),
+            **output("CLKOS", ClockSignal(), dividers.output),
+            **output("CLKOS2", ClockSignal("sdram"), dividers.output, self.sdram_delay_steps),
+        )
+
+        # The chip's global reset takes no routing from the core, as a reset signal would.
+        running = self.locked
+        for _ in range(2):
+            before, running = running, Signal()
+            m.submodules += Instance(
+                "FD1S3AX", p_GSR="DISABLED", i_CK=ClockSignal(), i_D=before, o_Q=running
+            )
+        m.submodules.reset = Instance("SGSR", i_CLK=ClockSignal(), i_GSR=running)
+        return m
