@@ -18,6 +18,25 @@ def cut(whole: range, size: int) -> list[range]:
     return [whole[start : start + size] for start in range(0, len(whole), size)]
 
 
+def cut_evenly(whole: range, most: int) -> list[range]:
+    """As few pieces of at most ``most`` as will do, with none much shorter than the rest."""
+    count = ceil_div(len(whole), most)
+    return [whole[len(whole) * n // count : len(whole) * (n + 1) // count] for n in range(count)]
+
+
+class Runs(NamedTuple):
+    """``runs`` runs of ``words`` words, which start ``stride`` apart."""
+
+    start: int
+    words: int
+    runs: int = 1
+    stride: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.words * self.runs
+
+
 class Region(NamedTuple):
     """Some rows and blocks of a value, at its full width."""
 

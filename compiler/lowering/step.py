@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from amaranth.lib import data
 
 from compiler.graph import Shape
-from compiler.lowering.layout import Layout, Operand, Region
+from compiler.lowering.layout import Layout, Operand, Region, Runs, ceil_div
 from rtl.config import CoreConfig
 from rtl.isa.encoding import Fields
 from rtl.isa.header import Engine
@@ -41,7 +42,9 @@ class Step(ABC):
     splits_rows: ClassVar[bool] = False
     """Whether a tile may be any range of rows."""
     any_order: ClassVar[bool] = False
-    """Whether the first input's channels may be in any slots; all others are always dense."""
+    """Whether the inputs' channels may be in any slots. Otherwise they are dense."""
+    opens = closes = True
+    """Whether this is the first of its ``parts``, and the last."""
 
     def __init__(self, op: Any, sources: Sequence[Layout], shape: Shape, core: CoreConfig) -> None:
         """Raises ``UserError``, naming the op, if the core cannot run it."""
@@ -60,9 +63,25 @@ class Step(ABC):
         """What a tile reads of each input. Later rows never need earlier ones."""
         return [source.whole for source in self.sources]
 
-    def constants(self, blocks: range) -> bytes:
-        """What tiles of these blocks find at ``Places.constants``, padded to whole words."""
+    def constants(self) -> bytes:
+        """Weights or tables, as they lie in external memory."""
         return b""
+
+    @cached_property
+    def constant_words(self) -> int:
+        return ceil_div(len(self.constants()), self.core.lanes)
+
+    def constant_runs(self, blocks: range) -> tuple[Runs, ...]:
+        """The constants that tiles of these blocks find, back to back, at ``Places.constants``."""
+        return (Runs(0, self.constant_words),) if self.constant_words else ()
+
+    def parts(self, rows: int, limit: int, *, streamed: bool) -> Sequence["Step"]:
+        """Steps that make a one-block tile of ``rows`` rows between them, by partial sums.
+
+        Each reads about ``limit`` words of constants and, if ``streamed``, as many of its input.
+        There are none if such a tile cannot be made at all.
+        """
+        return [self]
 
     @abstractmethod
     def cycles(self, tile: Region) -> int:
