@@ -1,0 +1,156 @@
+"""The box engine's commands, and the words that it reads and writes.
+
+The engine runs one command at a time, in order. Its tables, and the number of candidates that were
+last written, stay from one command to the next. Of a scratchpad word it uses the low eight bytes.
+"""
+
+from amaranth.hdl import signed
+from amaranth.lib import data, enum
+
+from rtl.isa.operands import ADDRESS_BITS
+
+CORNER_BITS = 16
+CORNER_FRACTION_BITS = 4
+SCORE_BITS = 16
+LABEL_BITS = 7
+COUNT_BITS = 16
+MOVE_FRACTION_BITS = 13
+GROWTH_FRACTION_BITS = 11
+THRESHOLD_BITS = 15
+TABLE_ENTRIES = 256
+MAX_KEPT = 3072
+
+ANCHOR_BITS = 20
+GRID_BITS = 12
+"""A grid has at most ``2**GRID_BITS`` rows, and as many columns."""
+INDEX_BITS = 29
+STRIDE_BITS = 14
+MAX_SHAPES = 32
+
+
+def box_layout(bits: int) -> data.StructLayout:
+    return data.StructLayout(dict.fromkeys(("x1", "y1", "x2", "y2"), signed(bits)))
+
+
+BOX = box_layout(CORNER_BITS)
+"""Row 0 of a box list."""
+BOX_NOTE = data.StructLayout({"score": SCORE_BITS, "label": 16, "used": 8})
+"""Row 1 of a box list."""
+IMAGE_SIZE = data.StructLayout({"width": CORNER_BITS, "height": CORNER_BITS})
+
+TABLE_ENTRY = data.StructLayout({"score": SCORE_BITS, "move": signed(18), "growth": 17})
+"""``score`` is looked up by how far a logit is below the top one; the others by a delta."""
+
+HALF_EXTENTS = data.StructLayout({"x": ANCHOR_BITS - 2, "y": ANCHOR_BITS - 2})
+"""One row of the anchor generator's table."""
+
+GRID = data.StructLayout(
+    {
+        "shapes": range(MAX_SHAPES + 1),
+        "row_length": range((MAX_SHAPES << GRID_BITS) + 1),
+        "stride_x": STRIDE_BITS,
+        "stride_y": STRIDE_BITS,
+        "origin": STRIDE_BITS,
+        "clamp": 1,
+        "width": ANCHOR_BITS - 1,
+        "height": ANCHOR_BITS - 1,
+    }
+)
+"""Cells centred on ``origin + index * stride``; ``row_length`` is ``shapes`` times the columns."""
+
+CANDIDATE = data.StructLayout(
+    {
+        "score": SCORE_BITS,
+        "logit": 8,
+        "channel": 8,
+        "index": COUNT_BITS,
+        "deltas": ADDRESS_BITS,
+    }
+)
+"""A box not yet decoded: its anchor shape or class, its anchor or list column, its deltas' word."""
+
+THRESHOLD = data.StructLayout(
+    {"numerator": THRESHOLD_BITS, "sum": THRESHOLD_BITS + 1, "inclusive": 1}
+)
+"""An IoU as a fraction, with ``sum`` its numerator plus its denominator."""
+
+TENSOR = data.StructLayout(dict.fromkeys(("address", "row_stride", "block_stride"), ADDRESS_BITS))
+
+
+class Operation(enum.IntEnum, shape=3):
+    TABLES = 0
+    """Load ``count`` words of ``TABLE_ENTRY`` from ``address``."""
+    SHAPES = 1
+    """Load ``count`` words of ``HALF_EXTENTS`` from ``address``."""
+    ANCHORS = 2
+    """Write ``count`` anchors from index ``first`` on, as four 32-bit numbers each."""
+    COLLECT = 3
+    """Write the source's first ``limit`` candidates to ``target``."""
+    SORT = 4
+    """The same by falling ``key``; those with equal keys keep their order."""
+    SELECT = 5
+    """Decode, filter and suppress the candidates at ``address``, into a list of ``limit`` boxes."""
+
+
+class Source(enum.IntEnum, shape=2):
+    """Where candidates come from or, for ``SELECT``, where they first came from."""
+
+    CANDIDATES = 0
+    """Those that were last written, at ``address``."""
+    LIST = 1
+    """``count`` words of ``BOX_NOTE`` at ``address``. Their boxes are taken as they are."""
+    RPN = 2
+    """One for each channel of ``count`` cells of logits, decoded against its anchor."""
+    HEAD = 3
+    """The same by softmax and without channel 0, decoded against its cell's box."""
+
+
+class Key(enum.IntEnum, shape=2):
+    """Which byte of a ``CANDIDATE`` to sort by."""
+
+    SCORE_LOW = 0
+    SCORE_HIGH = 1
+    LOGIT = 2
+
+
+SCAN = data.StructLayout(
+    {
+        "key": Key,
+        "logits": TENSOR,
+        "deltas": TENSOR,
+        "columns": GRID_BITS + 1,
+        "channels": LABEL_BITS + 1,
+        "min_score": SCORE_BITS + 1,
+    }
+)
+
+SELECTION = data.StructLayout(
+    {
+        "grid": GRID,
+        "boxes": ADDRESS_BITS,
+        "image_size": ADDRESS_BITS,
+        "min_size": CORNER_BITS - 1,
+        "suppress": 1,
+        "threshold": THRESHOLD,
+    }
+)
+
+BOXES = data.StructLayout(
+    {
+        "operation": Operation,
+        "source": Source,
+        "address": ADDRESS_BITS,
+        "count": COUNT_BITS,
+        "target": ADDRESS_BITS,
+        "target_stride": ADDRESS_BITS,
+        "limit": COUNT_BITS,
+        "details": data.UnionLayout(
+            {
+                "scan": SCAN,
+                "selection": SELECTION,
+                "anchors": data.StructLayout({"grid": GRID, "first": INDEX_BITS}),
+            }
+        ),
+    }
+)
+"""``target_stride`` parts a list's two rows or, with 8 lanes, an anchor's two blocks."""
