@@ -68,7 +68,9 @@ def _from_torchvision(name: str, checkpoint: Path | None, size: list[int] | None
 
     model = _with_weights(name, build, checkpoint)
     if isinstance(model, FasterRCNN):
-        return NamedModel(model, TO_FLOATS, None if checkpoint else published.meta["categories"][1:])
+        return NamedModel(
+            model, TO_FLOATS, None if checkpoint else published.meta["categories"][1:]
+        )
     preset = published.transforms()
     if size:
         margin = preset.resize_size[0] / preset.crop_size[0]

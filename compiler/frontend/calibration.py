@@ -1,14 +1,26 @@
 """Choosing each value's scale and zero point from what it holds on the calibration inputs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import isfinite, prod
+from dataclasses import replace
+from math import floor, isfinite, log2, prod
 from typing import NamedTuple
 
 import torch
 
 from compiler.errors import UserError
-from compiler.frontend.layers import Activation, Affine, Join, Layer, Maximum, Samples, evaluate
+from compiler.frontend.layers import (
+    Activation,
+    Affine,
+    Average,
+    Join,
+    Layer,
+    Maximum,
+    Samples,
+    evaluate,
+)
+from compiler.frontend.rounding import MAX_WEIGHT
 from compiler.graph import Quantisation
+from compiler.ops.convolution import MAX_SHIFT
 
 MAX_SAMPLES = 64
 MIN_SAMPLES = 8
@@ -41,6 +53,7 @@ def calibrate(
 ) -> dict[str, Quantisation]:
     """The quantisation of every value. Each list of names in ``together`` gets a single one."""
     ranges = {name: _extremes(name, samples) for name, samples in inputs.items()}
+    averaged = {}
     for layer, values in evaluate(layers, inputs):
         samples = values[layer.name]
         span = _extremes(layer.name, samples)
@@ -49,6 +62,8 @@ def calibrate(
         elif layer.name not in outputs:
             span = _least_error(span, samples)
         ranges[layer.name] = span
+        if isinstance(layer, Average):
+            averaged[layer] = values[layer.inputs[0]][0][0].numel()
 
     copies = [(x.name, *x.inputs) for x in layers if isinstance(x, Join | Maximum)]
     shared = [*together, *copies]
@@ -59,12 +74,25 @@ def calibrate(
     residuals = [(x.name, *x.inputs[1:]) for x in layers if isinstance(x, Affine)]
     tables = [(x.name, *x.inputs) for x in layers if _mostly_passes_through(x, ranges)]
     result = {}
-    for group in _groups(ranges, [*shared, *residuals, *tables]):
+    tied = _groups(ranges, [*shared, *residuals, *tables])
+    for group in tied:
         scale = (max(ranges[name].high - ranges[name].low for name in group) or 1) / 255
         for name in group:
             low, high = ranges[name]
             result[name] = Quantisation(scale, round(255 * low / (low - high)) if low else 0)
+
+    for layer, pixels in averaged.items():
+        if {layer.name} in tied:
+            step = result[layer.inputs[0]].scale / pixels
+            result[layer.name] = _exact_multiple(result[layer.name], step)
     return result
+
+
+def _exact_multiple(wanted: Quantisation, step: float) -> Quantisation:
+    """A scale no finer than wanted, which one weight and a shift reach exactly from ``step``."""
+    shift = min(floor(log2(MAX_WEIGHT * wanted.scale / step)), MAX_SHIFT)
+    weight = floor(step / wanted.scale * 2**shift)
+    return replace(wanted, scale=step * 2**shift / weight) if weight else wanted
 
 
 def _extremes(name: str, samples: Samples) -> Range:

@@ -1,7 +1,7 @@
 """Turning float layers into ops, each fitted to what the ops before it really give."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import floor, log2
 
 import torch
@@ -11,6 +11,7 @@ from compiler.frontend.layers import (
     Activation,
     Average,
     Convolution,
+    Curve,
     Excite,
     Join,
     Layer,
@@ -31,6 +32,8 @@ from compiler.ops.convolution import (
     GlobalAverage,
     Kernel,
 )
+from compiler.ops.pool import MaxPool
+from compiler.ops.table import Table
 
 MAX_OUTPUT_ERROR = 0.5
 """An output whose relative error is above this no longer tracks the float model."""
@@ -92,7 +95,35 @@ class Quantiser:
                 return [self._average(layer)]
             case Join():
                 return [Concat(name=layer.name, inputs=layer.inputs)]
+            case Maximum():
+                return [MaxPool(**vars(layer))]
+            case Activation():
+                target = self.quantisation[layer.name]
+                return [self._table(layer.name, layer.inputs[0], layer.curve, target)]
+            case Excite():
+                return self._excite(layer)
         raise TypeError(layer)
+
+    def _table(self, name: str, source: str, curve: Curve, target: Quantisation) -> Table:
+        results = curve.function(self.quantisation[source].dequantise(torch.arange(256)))
+        return Table(name=name, inputs=(source,), table=target.quantise(results))
+
+    def _excite(self, layer: Excite) -> list[Op]:
+        source, target = self.quantisation[layer.inputs[0]], self.quantisation[layer.name]
+        # The gate's scale takes up what the shift cannot, and leaves a gate of 1 within a weight.
+        ratio = target.scale / source.scale
+        shift = min(max(floor(log2(ratio * MAX_WEIGHT)), 0), MAX_SHIFT)
+        gate = f"{layer.name}.gate"
+        self.quantisation[gate] = Quantisation(ratio / 2**shift, 0)
+        table = self._table(gate, layer.inputs[1], layer.curve, self.quantisation[gate])
+        product = ChannelScale(
+            name=layer.name,
+            inputs=(layer.inputs[0], gate),
+            input_zero=source.zero,
+            output_zero=target.zero,
+            shift=shift,
+        )
+        return [replace(table, table=table.table.clamp(max=MAX_WEIGHT)), product]
 
     def _convolution(self, layer: Convolution, real: Samples) -> Kernel:
         name = layer.inputs[0]
