@@ -80,6 +80,14 @@ class Proof:
         self._inputs.append(Value.cast(signal))
         return signal
 
+    def constant(self, port):
+        """Assume that an input holds one value, which may be any, from the start."""
+        first = Signal(init=1, reset_less=True)
+        before = Signal.like(port, reset_less=True)
+        self.m.d.sync += [first.eq(0), before.eq(port)]
+        self.m.d.comb += Assume(first | (port == before))
+        return port
+
     def past(self, value):
         """``value`` a cycle ago; zero at the start and after a reset."""
         before = Signal(Value.cast(value).shape())

@@ -1,0 +1,1 @@
+"""The core behind AXI4, for other people's systems."""
