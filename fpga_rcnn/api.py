@@ -1,35 +1,76 @@
 """Compiling a model, and loading one that was saved."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
+from torchvision.models.detection import FasterRCNN
 
 from compiler.errors import UserError
-from compiler.frontend.network import Signature, quantise_network
+from compiler.frontend.network import quantise_network
+from compiler.frontend.rcnn import Rcnn
 from compiler.model_file import load_model
+from fpga_rcnn.detector import Detections, Detector, as_pictures
 from fpga_rcnn.devices import find_target
 from fpga_rcnn.network import Network, Result, as_floats
 from rtl.config import DEFAULT_TARGET
 
-__all__ = ["Network", "Result", "UserError", "compile", "load"]
+__all__ = ["Detections", "Detector", "Network", "Result", "UserError", "compile", "load"]
 
 
 def compile(
-    model: nn.Module, calibration: Iterable[torch.Tensor], board: str = DEFAULT_TARGET
-) -> Network:
-    """Quantise ``model`` to INT8, choosing ranges from a batch of typical float inputs."""
-    graph, signature, errors = quantise_network(
-        model, as_floats(calibration, "calibration"), find_target(board)
-    )
-    return Network(graph, signature, board, errors)
+    model: nn.Module,
+    calibration: Iterable[Any],
+    board: str = DEFAULT_TARGET,
+    *,
+    classes: Sequence[str] | None = None,
+) -> Network | Detector:
+    """Quantise ``model`` to INT8, choosing ranges from a batch or list of typical float inputs.
+
+    A torchvision ``FasterRCNN`` gives a ``Detector``, whose ``classes`` leave out the background.
+    """
+    if not isinstance(model, nn.Module):
+        raise UserError(f"the model must be an nn.Module, not a {type(model).__name__}")
+    if isinstance(model, FasterRCNN):
+        return _compile_detector(model, calibration, board, classes)
+    if classes is not None:
+        raise UserError("only a FasterRCNN takes class names")
+    graph, signature, errors = quantise_network(model, _as_batch(calibration), find_target(board))
+    return Network(graph, asdict(signature), board, errors)
 
 
-def load(path: str | PathLike[str], board: str | None = None) -> Network:
+def load(path: str | PathLike[str], board: str | None = None) -> Network | Detector:
     """Read a saved model, for the board that it was compiled for unless another is named."""
     graph, details = load_model(Path(path))
-    return Network(
-        graph, Signature(**details["interface"]), board or details["board"], details["errors"]
-    )
+    kind = Detector if details["kind"] == Detector.kind else Network
+    return kind(graph, details["interface"], board or details["board"], details["errors"])
+
+
+def _compile_detector(
+    model: FasterRCNN, calibration: Iterable[Any], board: str, classes: Sequence[str] | None
+) -> Detector:
+    rcnn = Rcnn(model, find_target(board))
+    names = [str(name) for name in classes or range(1, rcnn.class_count + 1)]
+    if len(names) != rcnn.class_count:
+        raise UserError(
+            f"the model has {rcnn.class_count} classes besides the background, "
+            f"but {len(names)} names were given"
+        )
+    pictures = as_pictures(calibration)
+    if not pictures:
+        raise UserError("calibration needs at least one picture")
+    graph, errors = rcnn.quantise(pictures)
+    return Detector(graph, {"classes": names, "framing": asdict(rcnn.framing)}, board, errors)
+
+
+def _as_batch(calibration: Any) -> torch.Tensor:
+    if not isinstance(calibration, list | tuple):
+        return as_floats(calibration, "calibration")
+    samples = [as_floats(sample, "calibration") for sample in calibration]
+    if len({sample.shape for sample in samples}) != 1:
+        raise UserError("calibration needs at least one input, and all of one size")
+    return torch.stack(samples)

@@ -48,6 +48,12 @@ class Runner:
         self._programs = {}
         self._machines: dict[str, Machine] = {}
 
+    def with_graph(self, graph: Graph) -> "Runner":
+        """A runner of another graph that shares this one's open devices."""
+        other = Runner(graph, self.target.name)
+        other._machines = self._machines
+        return other
+
     def program(self, shapes: Mapping[str, Shape]):
         from compiler.program import assemble
 

@@ -1,7 +1,6 @@
 """A compiled network that takes one tensor."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,7 +29,7 @@ class Compiled:
     kind: str
 
     def __init__(
-        self, graph: Graph, interface: Any, board: str, errors: Mapping[str, float]
+        self, graph: Graph, interface: Mapping[str, Any], board: str, errors: Mapping[str, float]
     ) -> None:
         self.graph = graph
         self.board = board
@@ -42,7 +41,7 @@ class Compiled:
     def save(self, path: str | PathLike[str]) -> None:
         details = {
             "kind": self.kind,
-            "interface": asdict(self._interface),
+            "interface": self._interface,
             "board": self.board,
             "errors": {name: round(error, 4) for name, error in self.errors.items()},
         }
@@ -51,15 +50,18 @@ class Compiled:
 
 class Network(Compiled):
     kind = "network"
-    _interface: Signature
+
+    @property
+    def _signature(self) -> Signature:
+        return Signature(**self._interface)
 
     @property
     def input_shapes(self) -> dict[str, Shape]:
-        return {INPUT: as_shape(self._interface.input_sizes)}
+        return {INPUT: as_shape(self._signature.input_sizes)}
 
     def run(self, x: torch.Tensor, device: str = DEFAULT_DEVICE) -> Result:
         """Run a batch, or one sample with no batch dimension, of the size that was calibrated."""
-        x, sizes = as_floats(x, "the input"), self._interface.input_sizes
+        x, sizes = as_floats(x, "the input"), self._signature.input_sizes
         if sizes not in (x.shape, x.shape[1:]) or not x.numel():
             raise UserError(
                 f"the network was compiled for a batch of inputs of {sizes}, "
@@ -71,11 +73,11 @@ class Network(Compiled):
 
     def _result(self, runs: Sequence[Run], batch: tuple[int, ...]) -> Result:
         def output(index: int) -> torch.Tensor:
-            name, sizes = self._interface.outputs[index]
+            name, sizes = self._signature.outputs[index]
             stacked = torch.stack([run.outputs[name] for run in runs])
             return self.graph.quantisation[name].dequantise(stacked).reshape((*batch, *sizes))
 
-        return Result(tree_map(output, self._interface.nesting), total_cycles(runs))
+        return Result(tree_map(output, self._signature.nesting), total_cycles(runs))
 
 
 def total_cycles(runs: Sequence[Run]) -> int | None:

@@ -15,14 +15,14 @@ from compiler.frontend.layers import (
     Join,
     Layer,
 )
+from compiler.frontend.tracing import Traced
 from compiler.graph import Shape
 
 
-def fuse(
-    layers: Sequence[Layer], outputs: Sequence[str], shapes: Mapping[str, Shape]
-) -> tuple[list[Layer], list[str]]:
+def fuse(traced: Traced) -> tuple[list[Layer], list[str]]:
     """Layers that each are one op, and the names that the outputs then have."""
-    layers = _needed(layers, outputs)
+    outputs = [value.name for value in traced.outputs]
+    layers = _needed(traced.layers, outputs)
     readers = Counter([*outputs, *(name for layer in layers for name in layer.inputs)])
     fused: dict[str, Layer] = {}
     renamed: dict[str, str] = {}
@@ -48,7 +48,7 @@ def fuse(
             low, high = max(source.low, layer.curve.low), min(source.high, layer.curve.high)
             fused[source.name] = replace(source, low=low, high=high)
         fused[layer.name] = layer
-    separated = _separate_joins(list(fused.values()), shapes)
+    separated = _separate_joins(list(fused.values()), traced.shapes)
     return [_as_op(layer) for layer in separated], list(rename(outputs))
 
 

@@ -2,11 +2,10 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 from compiler.errors import UserError
 from compiler.frontend.calibration import calibrate, choose_samples
@@ -19,6 +18,8 @@ from compiler.graph import Graph
 from rtl.config import Target
 
 INPUT = "input"
+
+Model = TypeVar("Model", bound=nn.Module)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ class QuantisedNetwork(NamedTuple):
     errors: dict[str, float]
 
 
-def for_inference(model: nn.Module) -> nn.Module:
+def for_inference(model: Model) -> Model:
     """A copy to work on, so that the user's own keeps its mode, type and device."""
     return copy.deepcopy(model).to("cpu", torch.float32).eval().requires_grad_(False)
 
@@ -54,8 +55,9 @@ def quantise_network(model: nn.Module, batch: torch.Tensor, target: Target) -> Q
     source = Value.of(INPUT, tuple(batch.shape[1:]))
     tracer = Tracer()
     traced = tracer.trace(model, source)
-    tracer.raise_refusals()
-    layers, outputs = fuse(traced.layers, [value.name for value in traced.outputs], traced.shapes)
+    if tracer.refusals:
+        raise tracer.error()
+    layers, outputs = fuse(traced)
     check_fits(layers, target)
 
     batch = batch[choose_samples(len(batch), source.sizes)]
@@ -67,9 +69,7 @@ def quantise_network(model: nn.Module, batch: torch.Tensor, target: Target) -> Q
         quantised={INPUT: list(map(quantisation[INPUT].quantise, samples))},
     )
     quantiser.add_layers(layers, outputs)
-    results = [tree_leaves(model(sample.clone())) for sample in batch.split(1)]
-    for name, expected in zip(outputs, zip(*results, strict=True), strict=True):
-        quantiser.check_tracks(name, list(expected))
+    quantiser.check_tracks(outputs, [model(sample.clone()) for sample in batch.split(1)])
 
     signature = Signature(
         input_sizes=source.sizes,

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import floor, log2
+from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from compiler.errors import UserError
 from compiler.frontend.layers import (
@@ -69,15 +71,17 @@ class Quantiser:
     def dequantised(self, name: str) -> Iterator[torch.Tensor]:
         return map(self.quantisation[name].dequantise, self.quantised[name])
 
-    def check_tracks(self, name: str, expected: Samples) -> None:
-        """Refuse a result that is far from what the user's own module gives."""
-        error = relative_error(self.dequantised(name), expected)
-        if not error <= MAX_OUTPUT_ERROR:
-            lost = (x for x, loss in self.errors.items() if loss > MAX_OUTPUT_ERROR / 2)
-            raise UserError(
-                f"the INT8 model does not track the float model: {name} is off by {error:.0%} "
-                f"on the calibration inputs, and the loss grows large at {next(lost, name)}"
-            )
+    def check_tracks(self, outputs: Sequence[str], results: Sequence[Any]) -> None:
+        """Refuse outputs that are far from what the user's own module returned for each sample."""
+        by_output = zip(*map(tree_leaves, results), strict=True)
+        for name, expected in zip(outputs, by_output, strict=True):
+            error = relative_error(self.dequantised(name), list(expected))
+            if not error <= MAX_OUTPUT_ERROR:
+                lost = (x for x, loss in self.errors.items() if loss > MAX_OUTPUT_ERROR / 2)
+                raise UserError(
+                    f"the INT8 model does not track the float model: {name} is off by {error:.0%} "
+                    f"on the calibration inputs, and the loss grows large at {next(lost, name)}"
+                )
 
     def graph(self, inputs: Sequence[str], outputs: Sequence[str]) -> Graph:
         return Graph(

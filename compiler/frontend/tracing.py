@@ -32,15 +32,14 @@ class Tracer:
 
     def __init__(self) -> None:
         self._names: set[str] = set()
-        self._refusals: dict[str, str] = {}
+        self.refusals: dict[str, str] = {}
 
     def refuse(self, path: str, reason: str) -> None:
-        self._refusals.setdefault(path, reason)
+        self.refusals.setdefault(path, reason)
 
-    def raise_refusals(self) -> None:
-        if self._refusals:
-            listed = "; ".join(f"{path} ({reason})" for path, reason in self._refusals.items())
-            raise UserError(f"unsupported layers: {listed}")
+    def error(self) -> UserError:
+        listed = "; ".join(f"{path} ({reason})" for path, reason in self.refusals.items())
+        return UserError(f"unsupported layers: {listed}")
 
     def trace(self, module: nn.Module, source: Value) -> Traced:
         """The layers of a module that takes one tensor. They are whole if nothing was refused."""

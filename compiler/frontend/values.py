@@ -76,4 +76,5 @@ class Call:
 
     def unknown(self) -> Value:
         """A stand-in for a refused call's result, so that later layers are still examined."""
-        return Value.of("", self.sizes)
+        self.shapes[self.name] = as_shape(self.sizes)
+        return Value.of(self.name, self.sizes)

@@ -1,0 +1,101 @@
+"""A compiled Faster R-CNN."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+from torchvision.transforms.v2.functional import pil_to_tensor
+
+from compiler.box_lists import read_boxes
+from compiler.errors import UserError
+from compiler.frontend.framing import Framing
+from compiler.graph import Graph, Shape
+from compiler.ops.boxes import Detect
+from fpga_rcnn.devices import DEFAULT_DEVICE, Run, Runner
+from fpga_rcnn.network import Compiled, Result, as_floats, total_cycles
+from golden.boxes import SCORE_ONE
+
+
+class Detections(NamedTuple):
+    boxes: torch.Tensor
+    """(n, 4) of x1, y1, x2, y2 in the picture's own pixels, best first."""
+    labels: list[str]
+    scores: torch.Tensor
+    cycles: int | None
+    """The core's count from start to done; None on golden."""
+
+
+class Detector(Compiled):
+    kind = "detector"
+
+    def __init__(
+        self, graph: Graph, interface: Mapping[str, Any], board: str, errors: Mapping[str, float]
+    ) -> None:
+        super().__init__(graph, interface, board, errors)
+        self.classes: list[str] = list(interface["classes"])
+        """Their names, without the background."""
+        self.framing = Framing(**interface["framing"])
+        self._lenient_runners: dict[int, Runner] = {}
+
+    @property
+    def input_shapes(self) -> dict[str, Shape]:
+        """Those of a square picture; ``framing.input_shapes`` gives any other's."""
+        return self.framing.input_shapes(self.framing.min_size, self.framing.min_size)
+
+    def detect(
+        self, image: Image.Image, device: str = DEFAULT_DEVICE, threshold: float | None = None
+    ) -> Detections:
+        """The objects that score above ``threshold``, which is the model's own if not given."""
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise UserError(f"the threshold must be from 0 to 1, not {threshold}")
+        found, run = self._find(as_pixels(image), device, self._runner_for(threshold))
+        kept = found["scores"] > (-1 if threshold is None else threshold)
+        labels = [self.classes[label - 1] for label in found["labels"][kept]]
+        return Detections(found["boxes"][kept], labels, found["scores"][kept], run.cycles)
+
+    def run(self, x: Iterable[torch.Tensor], device: str = DEFAULT_DEVICE) -> Result:
+        """As the float model: float pictures in; a dict of boxes, labels and scores for each."""
+        results = [self._find(pixels, device, self.runner) for pixels in as_pictures(x)]
+        return Result([found for found, _ in results], total_cycles([run for _, run in results]))
+
+    def _find(
+        self, pixels: torch.Tensor, device: str, runner: Runner
+    ) -> tuple[dict[str, torch.Tensor], Run]:
+        run = runner.run(self.framing.inputs(pixels), device)
+        boxes, scores, labels = read_boxes(*run.outputs.values())
+        _, height, width = pixels.shape
+        rows, columns = self.framing.resized(height, width)
+        boxes = boxes / torch.tensor([columns, rows] * 2) * torch.tensor([width, height] * 2)
+        return {"boxes": boxes, "labels": labels, "scores": scores}, run
+
+    def _runner_for(self, threshold: float | None) -> Runner:
+        """A higher threshold only shortens the list, so it keeps the program that a board holds."""
+        *earlier, last = self.graph.ops
+        assert isinstance(last, Detect)
+        least = last.min_score if threshold is None else int(threshold * SCORE_ONE) + 1
+        if least >= last.min_score:
+            return self.runner
+        if least not in self._lenient_runners:
+            graph = replace(self.graph, ops=(*earlier, replace(last, min_score=least)))
+            self._lenient_runners = {least: self.runner.with_graph(graph)}
+        return self._lenient_runners[least]
+
+
+def as_pixels(picture: Image.Image | torch.Tensor) -> torch.Tensor:
+    """Bytes of (channels, height, width), from a PIL image or floats from 0 to 1."""
+    if isinstance(picture, Image.Image):
+        return pil_to_tensor(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    real = as_floats(picture, "a picture")
+    if real.dim() != 3 or not real.numel():
+        raise UserError(f"a picture must be (channels, height, width), not {tuple(real.shape)}")
+    # Resampling overshoots a little; normalising goes much further.
+    if real.min() < -0.5 or real.max() > 1.5:
+        raise UserError("a picture's values must be from 0 to 1: the detector normalises them")
+    return (real * 255).round().clamp(0, 255).to(torch.uint8)
+
+
+def as_pictures(pictures: Any) -> list[torch.Tensor]:
+    is_single = isinstance(pictures, Image.Image) or getattr(pictures, "ndim", None) == 3
+    return [as_pixels(picture) for picture in ([pictures] if is_single else pictures)]
