@@ -21,6 +21,8 @@ class BoardDefinition:
     seed: int
     loader_name: str
     """What openFPGALoader calls the board."""
+    held_high: tuple[tuple[str, str], ...] = ()
+    """Other pins to drive, each as a resource and its subsignal."""
     synthesis_flags: tuple[str, ...] = ()
     placement_flags: tuple[str, ...] = ()
 

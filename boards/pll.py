@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from compiler.errors import UserError
 
-SDRAM_LEAD_SECONDS = 3.5e-9
+SDRAM_LEAD_SECONDS = 4e-9
 """How far the SDRAM's clock runs ahead of the core's; docs/boards.md gives the reasoning."""
 SLOWEST_HZ, FASTEST_HZ = 75e6, 125e6
 """The clocks for which that reasoning holds."""

@@ -35,6 +35,8 @@ class Top(Elaboratable):
         for number, lit in enumerate(Cat(pll.locked, system.leds)):
             if ("led", number) in platform.resources:
                 _output(m, io.Buffer("o", platform.request("led", number, dir="-")), lit)
+        for resource, pin in board.held_high:
+            _output(m, io.Buffer("o", getattr(platform.request(resource, dir="-"), pin)), 1)
         _connect_sdram(m, system.sdram, platform.request("sdram", dir="-"))
         return m
 

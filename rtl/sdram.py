@@ -82,7 +82,7 @@ class Timing:
 
         return cls(
             row_to_column=cycles(21),
-            row_active=cycles(49),
+            row_active=cycles(45),
             precharge=cycles(21),
             write_recovery=cycles(15),
             refresh=cycles(70),

@@ -42,14 +42,14 @@ class ByteAccess(wiring.Component):
 
         # The counters follow a cycle behind each request, and the next one waits for them.
         asked = delay(m, transfer(request), reset=True)
-        more = delay(m, unasked != 0, reset=True)
+        counted, more = delay(m, asked, reset=True), delay(m, unasked != 0, reset=True)
         with m.If(asked):
             m.d.sync += address.eq(address + 1)
         with m.If(asked & ~storing):
             m.d.sync += unasked.eq(unasked - 1)
         with m.If(transfer(request)):
             m.d.sync += request.valid.eq(0)
-        with m.Elif(more & ~asked & ~delay(m, asked, reset=True)):
+        with m.Elif(more & ~asked & ~counted):
             m.d.sync += request.valid.eq(1)
         m.d.comb += [request.payload.address.eq(address), request.payload.write.eq(storing)]
 

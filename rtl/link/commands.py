@@ -83,10 +83,11 @@ class Commands(wiring.Component):
             """Send ``length`` bytes, going round ``value`` as often as that takes."""
             places = (len(value) // 8 - 1).bit_length()
             byte = delay(m, value.word_select(index[:places], 8))
+            last = delay(m, index == length - 1)
             with m.If(room & settled):
                 send(byte)
                 m.d.sync += [index.eq(index + 1), settling.eq(-1)]
-                with m.If(delay(m, index == length - 1)):
+                with m.If(last):
                     go(then)
 
         with m.FSM():

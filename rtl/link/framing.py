@@ -29,7 +29,9 @@ class Deframer(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.crc = crc = CRC.create()
-        m.submodules.ram = ram = Memory(shape=SYMBOL, depth=BUFFER_BYTES, init=[])
+        m.submodules.ram = ram = Memory(
+            shape=SYMBOL, depth=BUFFER_BYTES, init=[], attrs={"no_rw_check": 1}
+        )
         write, read = ram.write_port(), ram.read_port()
         head, checked, tail = (Signal(range(BUFFER_BYTES)) for _ in range(3))
 
@@ -43,7 +45,7 @@ class Deframer(wiring.Component):
         ]
 
         full, overflowed = delay(m, delay(m, (tail + 1)[: len(tail)]) == head), Signal()
-        intact = delay(m, crc.match_detected & ~overflowed)
+        intact, begun = delay(m, crc.match_detected & ~overflowed), delay(m, tail != checked)
         m.d.comb += [
             write.addr.eq(tail),
             write.data.eq(Cat(crc.data, crc.start)),
@@ -52,7 +54,7 @@ class Deframer(wiring.Component):
         with m.If(crc.start):
             with m.If(intact & ~full):
                 m.d.sync += [tail.eq(tail + 1), checked.eq(tail + 1), self.dropped.eq(0)]
-            with m.Elif(delay(m, tail != checked)):
+            with m.Elif(begun):
                 m.d.sync += [tail.eq(checked), self.dropped.eq(1)]
             m.d.sync += overflowed.eq(0)
         with m.Elif(crc.valid & full):

@@ -19,8 +19,8 @@ BURST, CAS_LATENCY, MODE = 4, 3, 0x032
 """The only mode that is modelled: sequential bursts of four, for reads and writes."""
 
 # Nanoseconds; docs/boards.md gives their sources.
-T_RCD, T_RP, T_RAS, T_RC, T_RRD, T_WR, T_RFC, T_MRD = 21, 21, 49, 70, 15, 15, 70, 15
-T_RAS_MAX, T_POWER_UP, T_REFRESH_INTERVAL = 100_000, 200_000, 64e6 / 8192
+T_RCD, T_RP, T_RAS, T_RC, T_RRD, T_WR, T_RFC, T_MRD = 21, 21, 44, 66, 15, 15, 66, 14
+T_RAS_MAX, T_POWER_UP, T_REFRESH_INTERVAL = 120_000, 200_000, 64e6 / 8192
 FIRST_REFRESHES = 8
 MOST_REFRESHES_OWED = 2
 
