@@ -17,8 +17,7 @@ from rtl.isa.header import Engine
 class Command(NamedTuple):
     layout: data.Layout
     fields: Fields
-    cycles: int
-    """An estimate of how long the engine is busy with it."""
+    cycles: int = 0
 
 
 class Places(NamedTuple):
@@ -74,14 +73,6 @@ class Step(ABC):
     def constant_runs(self, blocks: range) -> tuple[Runs, ...]:
         """The constants that tiles of these blocks find, back to back, at ``Places.constants``."""
         return (Runs(0, self.constant_words),) if self.constant_words else ()
-
-    def parts(self, rows: int, limit: int, *, streamed: bool) -> Sequence["Step"]:
-        """Steps that make a one-block tile of ``rows`` rows between them, by partial sums.
-
-        Each reads about ``limit`` words of constants and, if ``streamed``, as many of its input.
-        There are none if such a tile cannot be made at all.
-        """
-        return [self]
 
     @abstractmethod
     def cycles(self, tile: Region) -> int:

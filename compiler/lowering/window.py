@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from compiler.errors import UserError
 from compiler.lowering.layout import Layout, Operand
+from compiler.ops.convolution import Kernel
+from rtl.isa.encoding import Fields
 from rtl.isa.operands import WINDOW
 
 MAX_KERNEL = (1 << WINDOW["kernel_rows"].width) - 1
@@ -19,6 +21,18 @@ class Window:
     top: int = 0
     left: int = 0
 
+    @classmethod
+    def of(cls, op: Kernel, source: Layout) -> "Window":
+        left, _, top, _ = op.padding
+        return cls(
+            source=source,
+            kernel_rows=op.weight.shape[2],
+            kernel_columns=op.weight.shape[3],
+            stride=op.stride,
+            top=top,
+            left=left,
+        )
+
     def check(self, name: str) -> None:
         if max(self.kernel_rows, self.kernel_columns, self.top, self.left) > MAX_KERNEL:
             raise UserError(f"{name}: kernels and padding may be at most {MAX_KERNEL} wide")
@@ -32,7 +46,7 @@ class Window:
         height = self.source.rows
         return range(min(max(first, 0), height), min(max(stop, 0), height))
 
-    def fields(self, source: Operand, rows: range, block: int, columns: range) -> dict[str, dict]:
+    def fields(self, source: Operand, rows: range, block: int, columns: range) -> dict[str, Fields]:
         """The ``source`` and ``window`` of a command that makes these outputs."""
         row = rows.start * self.stride - self.top
         column = columns.start * self.stride - self.left

@@ -1,0 +1,112 @@
+"""A graph scheduled for one board and one input size."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+
+from compiler.errors import UserError
+from compiler.graph import Graph, Shape
+from compiler.job import Counters, Job, Machine, Segment, Span
+from compiler.lowering.network import Network
+from compiler.schedule.plan import plan
+from compiler.schedule.timing import TRANSFERS
+from rtl.config import Target
+from rtl.isa.header import Engine
+
+
+class Layer(NamedTuple):
+    """The scheduler's estimate for one op."""
+
+    name: str
+    engine: Engine
+    cycles: int
+    """Its share of the program's cycles. Shares add up to the whole, however ops overlap."""
+    busy: int
+    """How long its engine works on it."""
+    start: int
+    end: int
+
+
+class Program:
+    def __init__(self, graph: Graph, input_shapes: Mapping[str, Shape], target: Target) -> None:
+        self.target = target
+        self.input_shapes = {name: Shape(*input_shapes[name]) for name in graph.inputs}
+        self.network = Network(graph, self.input_shapes, target.core)
+        self._plan = plan(self.network, target)
+        self.tasks = self._plan.tasks
+        weights, constants, _, entry, code, _ = self._plan
+        segments = Segment(0, weights), Segment(len(weights), constants), Segment(entry, code)
+        self.resident = tuple(segment for segment in segments if segment.content)
+        """The weights come first, and are the same bytes at every input size."""
+
+    @cached_property
+    def cycles(self) -> int:
+        """An estimate, from the start command to done."""
+        return max((task.end for task in self.tasks), default=0)
+
+    @cached_property
+    def bytes_moved(self) -> int:
+        """Everything that crosses the memory port, instructions included."""
+        words = sum(task.reads[0].runs.total for task in self.tasks if task.engine in TRANSFERS)
+        return words * self.target.core.lanes + len(self._plan.code)
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        shares, busy = Counter[str](), Counter[str]()
+        starts: dict[str, int] = {}
+        ends: dict[str, int] = {}
+        now = 0
+        for task in sorted(self.tasks, key=lambda task: task.end):
+            if task.engine is not Engine.LOAD:
+                shares[task.layer] += task.end - now
+                now = task.end
+            if task.engine not in TRANSFERS:
+                busy[task.layer] += task.cycles
+                starts.setdefault(task.layer, task.start)
+                ends[task.layer] = task.end
+        engines = {step.name: step.engine for step in self.network.steps}
+        return [
+            Layer(name, engine, shares[name], busy[name], starts.get(name, 0), ends.get(name, 0))
+            for name, engine in engines.items()
+        ]
+
+    def job(self, inputs: Mapping[str, torch.Tensor]) -> Job:
+        layouts, addresses = self.network.layouts, self._plan.addresses
+        segments = []
+        for name, (source, patches) in self.network.feeds.items():
+            value, shape = inputs[source], tuple(self.input_shapes[source])
+            if value.dtype != torch.uint8 or value.shape != shape:
+                raise UserError(
+                    f"{source} must be uint8 of shape {shape}, not {value.dtype} {tuple(value.shape)}"
+                )
+            content = layouts[name].pack(patches.arrange(value) if patches else value)
+            segments.append(Segment(addresses[name], content))
+        lanes = self.target.core.lanes
+        return Job(
+            target=self.target,
+            resident=self.resident,
+            inputs=tuple(segments),
+            entry=self._plan.entry,
+            outputs=tuple(Span(addresses[n], layouts[n].words * lanes) for n in self.network.outputs),
+        )
+
+    def read(self, outputs: Sequence[bytes]) -> dict[str, torch.Tensor]:
+        """The graph's outputs, from the bytes that a job gave."""
+        return {
+            name: self.network.layouts[name].unpack(content)
+            for name, content in zip(self.network.outputs, outputs, strict=True)
+        }
+
+    def run(
+        self, machine: Machine, inputs: Mapping[str, torch.Tensor]
+    ) -> tuple[dict[str, torch.Tensor], Counters]:
+        outputs, counters = machine.run(self.job(inputs))
+        return self.read(outputs), counters
+
+
+def assemble(graph: Graph, input_shapes: Mapping[str, Shape], target: Target) -> Program:
+    """Raises ``UserError``, naming the layer, for whatever the board cannot run."""
+    return Program(graph, input_shapes, target)

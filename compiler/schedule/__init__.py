@@ -1,0 +1,1 @@
+"""From steps to one program: what stays on chip, where it lies, and when each engine works."""

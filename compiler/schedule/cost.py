@@ -1,0 +1,113 @@
+"""A quick estimate of a group's time and space, from its first few bands."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+from compiler.lowering.layout import Region, ceil_div
+from compiler.schedule.group import Band, Chain, Group
+from compiler.schedule.timing import ENGINE_LATENCY
+
+SAMPLED_BANDS = 3
+TILE_BYTES = 64
+LOAD_BYTES = 28
+
+
+class Passage(NamedTuple):
+    """What it takes for a value to enter or leave a group by way of external memory."""
+
+    words: int
+    port: float
+
+
+@dataclass
+class Cost:
+    """Everything but the passages, which count only for values that are not kept on chip."""
+
+    busy: Counter = field(default_factory=Counter)
+    words: int = 0
+    instructions: float = 0
+    """Cycles of the memory port, as are ``weights`` and ``reloaded``."""
+    weights: float = 0
+    reloaded: float = 0
+    """Weights, when each band loads them again."""
+    resident_words: int = 0
+    chunk_words: int = 0
+    """Space for streaming the weights that are too many to be resident in any case."""
+    streamed_words: int = 0
+    stages: int = 1
+    """How many pieces flow through the group's pipeline."""
+    passages: dict[str, Passage] = field(default_factory=dict)
+
+    @property
+    def compute(self) -> float:
+        """The busiest engine's time, and the others' while the pipeline fills and drains."""
+        longest = max(self.busy.values())
+        return longest + (self.busy.total() - longest) / self.stages + ENGINE_LATENCY
+
+
+def estimate(group: Group) -> Cost | None:
+    bands = list(islice(group.bands(), SAMPLED_BANDS))
+    chains = group.chains(bands)
+    if chains is None:
+        return None
+    cost = Cost()
+    for chain in chains:
+        _add_chain(cost, group, chain, bands)
+    if group.tiling.lean:
+        cost.stages = 1
+    for name in bands[0].made.keys() - group.sliced:
+        layout = group.layouts[name]
+        words = group.ring_rows(name, bands) * layout.row_words
+        if name in group.entering or name in group.leaving:
+            cost.passages[name] = Passage(words, layout.words * group.context.port.word_cycles)
+        else:
+            cost.words += words
+    return cost
+
+
+def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> None:
+    port, last = group.context.port, chain.steps[-1]
+    blocks = range(min(chain.width, last.result.blocks))
+    slices = ceil_div(last.result.blocks, chain.width)
+    share = last.result.blocks / len(blocks)
+    sampled = sum(len(band.made[last.name]) for band in bands)
+    scale = last.result.rows / max(sampled, 1)
+    if len(chain.steps) > 1 or len(group.steps) == 1:
+        cost.stages = max(cost.stages, slices * group.band_count)
+    cost.stages = max(cost.stages, group.band_count)
+    for step, parts in zip(chain.steps, chain.parts, strict=True):
+        tiles = [Region(band.made[step.name], blocks) for band in bands if band.made[step.name]]
+        cost.busy[step.engine] += sum(map(step.cycles, tiles)) * scale * share
+        count = slices * len(parts)
+        cost.instructions += count * group.band_count * TILE_BYTES * port.byte_cycles
+        cost.words += step.workspace_words
+
+        chunk = sum(runs.total for runs in parts[0].constant_runs(blocks))
+        chunk = max(chunk, sum(runs.total for runs in parts[-1].constant_runs(blocks)))
+        loading = step.constant_words * port.word_cycles + count * LOAD_BYTES * port.byte_cycles
+        cost.weights += loading
+        cost.resident_words += step.constant_words
+        if chunk == step.constant_words:
+            cost.reloaded += loading
+            cost.streamed_words += chunk
+        else:
+            cost.reloaded += loading * group.band_count
+            cost.chunk_words = max(cost.chunk_words, chunk * (1 if group.tiling.lean else 2))
+
+        if step.name in group.sliced:
+            rows = max((len(tile.rows) for tile in tiles), default=0)
+            words = rows * len(blocks) * step.result.columns
+            words *= min(group.copies(words), slices * group.band_count)
+            if step.name in group.threaded:
+                cost.words += words
+            else:
+                cost.passages[step.name] = Passage(words, step.result.words * port.word_cycles)
+        for index, name in enumerate(step.inputs):
+            if name in group.sliced and name in group.entering:
+                needs = [parts[-1].needs(tile)[index] for tile in tiles]
+                sizes = [len(n.rows) * len(n.blocks) * group.layouts[name].columns for n in needs]
+                words = max(sizes, default=0)
+                moved = sum(sizes) * scale * share * (len(parts) if index == 0 else 1)
+                cost.passages[name] = Passage(words * group.copies(words), moved * port.word_cycles)

@@ -1,0 +1,196 @@
+"""A group of consecutive steps that run together, band of rows by band, with one tiling."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+from compiler.lowering.layout import Region, ceil_div
+from compiler.lowering.network import Network
+from compiler.lowering.partial import Splitter
+from compiler.lowering.step import Step
+from compiler.lowering.window import MAX_SIDE
+from compiler.schedule.timing import Port
+from rtl.config import Target
+from rtl.isa.header import Engine
+
+CHUNKS = 20
+"""Weights are loaded in chunks of about this fraction of the scratchpad."""
+SLICE_BYTES = 200
+"""Instructions for one slice of a chain."""
+
+
+class Style(Enum):
+    RINGS = auto()
+    """Every value has a ring of rows, with all its channels."""
+    SLICES = auto()
+    """Values that are made and used channel by channel exist only a slice at a time."""
+    STREAMED = auto()
+    """As slices, and a lone convolution loads its input again for each block that it makes."""
+
+
+class Tiling(NamedTuple):
+    height: int
+    """Rows of the last step's result in a band."""
+    style: Style
+    lean: bool = False
+    """Whether to use the least memory, even though engines must then take turns."""
+
+
+class Context:
+    """What every group of a network shares."""
+
+    def __init__(self, network: Network, target: Target) -> None:
+        self.network = network
+        self.port = Port(target)
+        self.capacity = target.core.scratchpad_words
+        self.chunk = self.capacity // CHUNKS
+        self.splitter = Splitter(self.chunk)
+        self.follows = [self._follows(index) for index in range(len(network.steps))]
+        """Whether each step can take its input slice by slice from the step before."""
+
+    def _follows(self, index: int) -> bool:
+        step, before = self.network.steps[index], self.network.steps[index - 1]
+        return (
+            self.network.readers[before.name] == [index]
+            and before.name not in self.network.outputs
+            and step.inputs[0] == before.name
+            and step.block_step == before.block_step == 1
+            and step.result.blocks == before.result.blocks > 1
+            and step.needs(Region(range(1), range(1)))[0].blocks == range(1)
+        )
+
+
+class Band(NamedTuple):
+    made: dict[str, range]
+    """The rows of each value that are computed or loaded in this band."""
+    oldest: dict[str, int]
+    """The first row of each value that it reads."""
+
+
+class Chain(NamedTuple):
+    """Steps that work through a band's channels together, ``width`` blocks at a time."""
+
+    steps: Sequence[Step]
+    parts: Sequence[Sequence[Step]]
+    """For each step, the partial sums that make one of its tiles."""
+    width: int
+
+
+class Group:
+    def __init__(self, context: Context, span: range, tiling: Tiling) -> None:
+        network = context.network
+        self.context, self.span, self.tiling = context, span, tiling
+        self.layouts = network.layouts
+        self.steps = network.steps[span.start : span.stop]
+        self.band_count = ceil_div(self.steps[-1].result.rows, tiling.height)
+        names = [step.name for step in self.steps]
+        self.uses = Counter(name for step in self.steps for name in step.inputs)
+        self.entering = [name for name in self.uses if name not in names]
+        self.leaving = [
+            name
+            for name in names
+            if name in network.outputs or network.readers[name][-1] >= span.stop
+        ]
+        self.threaded = {
+            network.steps[index - 1].name
+            for index in span[1:]
+            if tiling.style is not Style.RINGS and context.follows[index]
+        }
+        """Values inside chains. Rows that two bands need are made twice."""
+
+    def bands(self) -> Iterator[Band]:
+        """Work backward from a share of each leaving value to the rows that it needs."""
+        done = dict.fromkeys((*self.entering, *(step.name for step in self.steps)), 0)
+        height = self.steps[-1].result.rows
+        for index in range(self.band_count):
+            share = min((index + 1) * self.tiling.height, height)
+            wanted = done | {n: ceil_div(self.layouts[n].rows * share, height) for n in self.leaving}
+            band = Band({}, {})
+            for step in reversed(self.steps):
+                name = step.name
+                if name in self.threaded:
+                    rows = range(band.oldest.get(name, wanted[name]), wanted[name])
+                else:
+                    rows = range(done[name], max(wanted[name], done[name]))
+                    done[name] = rows.stop
+                band.made[name] = rows
+                if not rows:
+                    continue
+                needs = step.needs(Region(rows, range(step.result.blocks)))
+                for source, (need, _) in zip(step.inputs, needs, strict=True):
+                    if need:
+                        wanted[source] = max(wanted[source], need.stop)
+                        band.oldest[source] = min(band.oldest.get(source, need.start), need.start)
+            for name in self.entering:
+                band.made[name] = range(done[name], wanted[name])
+                done[name] = wanted[name]
+            yield band
+
+    def ring_rows(self, name: str, bands: Sequence[Band]) -> int:
+        """Room for what a band reads and, unless lean, for the next band to be made meanwhile."""
+        live = fresh = 0
+        for index, (made, oldest) in enumerate(bands):
+            rows = made[name]
+            live = max(live, rows.stop - min(oldest.get(name, rows.start), rows.start))
+            if index and not self.tiling.lean:
+                fresh = max(fresh, len(rows))
+        return min(live + fresh, self.layouts[name].rows)
+
+    def chains(self, bands: Sequence[Band]) -> list[Chain] | None:
+        """None if the hardware cannot make tiles of this size."""
+        heights = {s.name: max(1, *(len(band.made[s.name]) for band in bands)) for s in self.steps}
+        streamed = self.tiling.style is Style.STREAMED
+        chains, steps, parts = [], [], []
+        for step in self.steps:
+            steps.append(step)
+            parts.append(self.context.splitter.parts(step, heights[step.name], streamed=streamed))
+            if not parts[-1] or (step.splits_rows and heights[step.name] > MAX_SIDE):
+                return None
+            if step.name not in self.threaded:
+                whole = all(part[0] is s for s, part in zip(steps, parts, strict=True))
+                chains.append(Chain(steps, parts, self._width(steps, heights) if whole else 1))
+                steps, parts = [], []
+        return chains
+
+    def _width(self, steps: Sequence[Step], heights: dict[str, int]) -> int:
+        blocks, unit = steps[-1].result.blocks, steps[-1].block_step
+        if not unit or self.tiling.lean:
+            return unit or blocks
+        context, sliced = self.context, self.tiling.style is not Style.RINGS
+        count = max(step.constant_words for step in steps) / context.chunk
+        if sliced:
+            words = max(heights[step.name] * step.result.row_words for step in steps)
+            count = max(count, words / (2 * context.chunk))
+        if sliced or self.band_count == 1:
+            # The array idles while the last slice passes the other engines, but each slice costs
+            # instructions. The sum of the two is least at the square root of their ratio.
+            others = sum(
+                step.cycles(Region(range(heights[step.name]), range(blocks)))
+                for step in steps
+                if step.engine is not Engine.POINTWISE
+            )
+            count = max(count, math.sqrt(others / (SLICE_BYTES * context.port.byte_cycles)))
+        units = math.ceil(blocks / unit / max(count, 1))
+        return min(units, MAX_SIDE // unit) * unit
+
+    @cached_property
+    def sliced(self) -> set[str]:
+        """Values that, unless they are kept whole on chip, pass through it tile by tile."""
+        if self.tiling.style is Style.RINGS:
+            return set()
+        names = self.threaded | {name for name in self.leaving if name not in self.uses}
+        for step in self.steps:
+            needs = step.needs(Region(range(1), range(step.block_step or step.result.blocks)))
+            for name, need in zip(step.inputs, needs, strict=True):
+                narrow = len(need.blocks) < self.layouts[name].blocks
+                streamed = self.tiling.style is Style.STREAMED
+                if name in self.entering and self.uses[name] == 1 and (narrow or streamed):
+                    names.add(name)
+        return names
+
+    def copies(self, words: int) -> int:
+        """How many slices of this size take turns in a buffer."""
+        return 1 if self.tiling.lean else 3 if words <= self.context.chunk else 2

@@ -1,0 +1,101 @@
+"""The scheduler's passes, in order."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from compiler.errors import UserError
+from compiler.lowering.network import Network
+from compiler.ops.convolution import Kernel
+from compiler.schedule.allocate import pack, place_on_chip
+from compiler.schedule.emit import emit, encode_commands
+from compiler.schedule.group import Context
+from compiler.schedule.hazards import find_hazards
+from compiler.schedule.partition import Partitioner
+from compiler.schedule.tasks import Task
+from compiler.schedule.timeline import play
+from compiler.schedule.unroll import DoesNotFitError, Unroller
+from rtl.config import Target
+from rtl.isa.transfer import BEAT_BYTES
+from rtl.ports import BURST_BEATS
+
+BURST_BYTES = BURST_BEATS * BEAT_BYTES
+FETCH_AHEAD_BYTES = 512
+
+
+class Plan(NamedTuple):
+    """External memory holds, in this order: weights, other constants, values and the code."""
+
+    weights: bytes
+    """The same at every input size."""
+    constants: bytes
+    addresses: dict[str, int]
+    """The byte address of each value in external memory."""
+    entry: int
+    code: bytes
+    tasks: Sequence[Task]
+
+
+def plan(network: Network, target: Target) -> Plan:
+    lanes = target.core.lanes
+    steps = sorted(network.steps, key=lambda step: not isinstance(step.op, Kernel))
+    ends = {*network.feeds, *network.outputs}
+    constant_words = sum(step.constant_words for step in steps)
+    least = constant_words + sum(network.layouts[name].words for name in ends)
+    _check_size(network, target, least * lanes)
+
+    context = Context(network, target)
+    unrolled = _fit(context)
+    tasks, address = unrolled.tasks, 0
+    for step in steps:
+        unrolled.constants[step.name].address = address
+        address += step.constant_words
+    for name in ends:
+        buffer = unrolled.stored[name].buffer
+        buffer.first, buffer.last = 0 if name in network.feeds else buffer.first, len(tasks)
+    top = pack([holding.buffer for holding in unrolled.stored.values()], address) * lanes
+    entry = top + -top % BURST_BYTES
+    _check_size(network, target, entry)
+
+    for task in tasks:
+        task.code = encode_commands(task)
+    find_hazards(tasks)
+    code = emit(tasks, play(tasks, context.port))
+    code += bytes(-len(code) % BEAT_BYTES)
+    _check_size(network, target, entry + len(code) + FETCH_AHEAD_BYTES)
+
+    images: dict[bool, list[bytes]] = {True: [], False: []}
+    for step in steps:
+        image = step.constants().ljust(step.constant_words * lanes, b"\0")
+        images[isinstance(step.op, Kernel)].append(image)
+    addresses = {name: held.buffer.address * lanes for name, held in unrolled.stored.items()}
+    return Plan(b"".join(images[True]), b"".join(images[False]), addresses, entry, code, tasks)
+
+
+def _fit(context: Context) -> Unroller:
+    """The best partition whose buffers really fit; estimates take no account of fragments."""
+    partitioner = Partitioner(context)
+    while True:
+        choices = partitioner.best()
+        try:
+            unrolled = Unroller(context, choices)
+        except DoesNotFitError as error:
+            partitioner.reject(error.choice)
+            continue
+        on_chip = [buffer for buffer in unrolled.buffers if not buffer.external]
+        misfit = place_on_chip(on_chip, context.capacity)
+        if misfit is None:
+            return unrolled
+        first, last = (bisect_right(unrolled.group_starts, t) for t in (misfit.first, misfit.last))
+        partitioner.reject(max(choices[first - 1 : last], key=lambda choice: choice.words))
+
+
+def _check_size(network: Network, target: Target, needed: int) -> None:
+    if needed <= target.memory.size_bytes:
+        return
+    sizes = {name: network.layouts[name].words for name in network.feeds}
+    sizes |= {step.name: step.constant_words + step.result.words for step in network.steps}
+    raise UserError(
+        f"the model needs at least {needed / 2**20:.1f} MB of memory, and {target.name} has "
+        f"{target.memory.size_bytes >> 20} MB; its largest layer is {max(sizes, key=sizes.__getitem__)}"
+    )

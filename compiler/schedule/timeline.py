@@ -1,0 +1,69 @@
+"""Choosing the order on each engine, by playing the tasks against a model of the core's timing.
+
+An engine that falls idle takes the earliest task that is ready. That alone overlaps one band or
+slice with the next, and moves each load as early as its buffer allows.
+"""
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+
+from compiler.schedule.tasks import Task
+from compiler.schedule.timing import ENGINE_LATENCY, TRANSFERS, Port
+from rtl.isa.header import Engine
+
+WAIT_BYTES = 8
+"""WAITs for each task, on average."""
+
+
+class Unit:
+    """An engine, or the memory port, with the tasks whose predecessors all have their times."""
+
+    def __init__(self, free: float) -> None:
+        self.free = free
+        self.coming: list[tuple[float, int]] = []
+        self.ready: list[int] = []
+
+    def next_start(self) -> float:
+        if self.ready:
+            return self.free
+        return max(self.free, self.coming[0][0]) if self.coming else float("inf")
+
+    def take(self, now: float) -> int:
+        while self.coming and self.coming[0][0] <= now:
+            heappush(self.ready, heappop(self.coming)[1])
+        return heappop(self.ready)
+
+
+def play(tasks: Sequence[Task], port: Port) -> list[int]:
+    """Give each task its start and end, and return their indices in order of starting."""
+    followers: list[list[int]] = [[] for _ in tasks]
+    for index, task in enumerate(tasks):
+        for other in task.after:
+            followers[other].append(index)
+    first = port.latency + ENGINE_LATENCY
+    memory = Unit(first)
+    units = {task.engine: memory if task.engine in TRANSFERS else Unit(first) for task in tasks}
+    pending = [len(task.after) for task in tasks]
+    earliest = [0] * len(tasks)
+    for index, task in enumerate(tasks):
+        if not task.after:
+            units[task.engine].coming.append((0, index))
+    order = []
+    for _ in tasks:
+        unit = min(units.values(), key=Unit.next_start)
+        now = unit.next_start()
+        index = unit.take(now)
+        order.append(index)
+        task = tasks[index]
+        unit.free = now + task.cycles
+        # Fetching the task's instructions delays transfers only if the port has no time to spare.
+        memory.free += (sum(map(len, task.code)) + WAIT_BYTES) * port.byte_cycles
+        task.start, issued = round(now), round(now + task.cycles)
+        task.end = issued + ENGINE_LATENCY + (port.latency if task.engine is Engine.LOAD else 0)
+        for other in followers[index]:
+            follower = tasks[other]
+            earliest[other] = max(earliest[other], task.end if follower.after[index] else issued)
+            pending[other] -= 1
+            if not pending[other]:
+                heappush(units[follower.engine].coming, (earliest[other], other))
+    return order

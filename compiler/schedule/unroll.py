@@ -1,0 +1,167 @@
+"""Unrolling the chosen groups into tasks, in an order that is right if they run one by one."""
+
+from collections.abc import Iterator, Sequence
+
+from compiler.lowering.layout import Region, Runs, cut
+from compiler.lowering.step import Command, Places, Step
+from compiler.schedule.group import Chain, Context
+from compiler.schedule.partition import Choice
+from compiler.schedule.tasks import Access, Buffer, Holding, Task
+from rtl.isa.header import Engine
+from rtl.isa.transfer import BEAT_BYTES, TRANSFER
+
+
+class DoesNotFitError(Exception):
+    """A choice needs more than its estimate said."""
+
+    def __init__(self, choice: Choice) -> None:
+        self.choice = choice
+
+
+class Unroller:
+    def __init__(self, context: Context, choices: Sequence[Choice]) -> None:
+        self._context = context
+        network = context.network
+        self.tasks: list[Task] = []
+        self.buffers: list[Buffer] = []
+        self.group_starts: list[int] = []
+        """The index of each choice's first task."""
+        self.constants = {
+            step.name: Buffer(step.constant_words, external=True, constant=True)
+            for step in network.steps
+        }
+        loaded = [n for c in choices for n in c.group.entering if n not in c.kept]
+        self.stored = {
+            name: self._whole(name, external=True)
+            for name in dict.fromkeys((*network.feeds, *network.outputs, *loaded))
+        }
+        """The values that have a place in external memory."""
+        self._chip: dict[str, Holding] = {}
+        for self._choice in choices:
+            self.group_starts.append(len(self.tasks))
+            self._unroll_group()
+
+    def _whole(self, name: str, *, external: bool = False) -> Holding:
+        layout = self._context.network.layouts[name]
+        return Holding(Buffer(layout.words, external=external), layout.whole, layout.columns)
+
+    def _unroll_group(self) -> None:
+        group, _, kept, _ = self._choice
+        bands = list(group.bands())
+        chains = group.chains(bands)
+        if chains is None:
+            raise DoesNotFitError(self._choice)
+        self._sliced = group.sliced - kept
+        self._loaded: dict[tuple[str, tuple[Runs, ...]], Buffer] = {}
+        self._workspaces = {step.name: Buffer(step.workspace_words) for step in group.steps}
+        for name in bands[0].made:
+            layout = group.layouts[name]
+            if name in self._sliced:
+                self._chip[name] = Holding(Buffer(), layout.whole, layout.columns, turn=-1)
+            elif name not in kept:
+                rows = group.ring_rows(name, bands)
+                held = Region(range(rows), range(layout.blocks))
+                ring = rows < layout.rows
+                self._chip[name] = Holding(Buffer(rows * layout.row_words), held, layout.columns, ring)
+            elif name not in group.entering:
+                self._chip[name] = self._whole(name)
+        rings = [name for name in group.entering if name not in kept | self._sliced]
+        for made, _ in bands:
+            for name in rings:
+                blocks = range(group.layouts[name].blocks)
+                self._move(Engine.LOAD, name, Region(made[name], blocks), group.steps[0].name)
+            for chain in chains:
+                self._unroll_chain(chain, made)
+
+    def _unroll_chain(self, chain: Chain, made: dict[str, range]) -> None:
+        last = chain.steps[-1]
+        name, every = last.name, range(last.result.blocks)
+        for blocks in cut(every, chain.width):
+            for step, parts in zip(chain.steps, chain.parts, strict=True):
+                tile = Region(made[step.name], blocks)
+                if tile.rows:
+                    if step.name in self._sliced:
+                        self._next_slice(step.name, tile)
+                    for part in parts:
+                        self._compute(part, tile)
+            if name in self.stored and name in self._sliced:
+                self._move(Engine.STORE, name, Region(made[name], blocks), name)
+        if name in self.stored and name not in self._sliced:
+            self._move(Engine.STORE, name, Region(made[name], every), name)
+
+    def _next_slice(self, name: str, region: Region) -> None:
+        holding = self._chip[name] = self._chip[name]._replace(held=region, turn=self._chip[name].turn + 1)
+        buffer = holding.buffer
+        buffer.words = max(buffer.words, len(region.rows) * len(region.blocks) * holding.columns)
+        buffer.copies = min(self._choice.group.copies(buffer.words), holding.turn + 1)
+
+    def _compute(self, step: Step, tile: Region) -> None:
+        reads, sources = [], []
+        for name, need in zip(step.inputs, step.needs(tile), strict=True):
+            if need.rows and name in self._sliced and name in self._choice.group.entering:
+                if self._chip[name].held != need or self._chip[name].turn < 0:
+                    self._next_slice(name, need)
+                    self._move(Engine.LOAD, name, need, step.name)
+            sources.append(self._chip[name])
+            reads += self._chip[name].accesses(need)
+        target, workspace = self._chip[step.name], self._workspaces[step.name]
+        constants = self._load_constants(step, tile.blocks)
+        writes = target.accesses(tile)
+        for accesses, buffer in ((reads, constants), (writes, workspace)):
+            if buffer.words:
+                accesses.append(Access(buffer, Runs(0, buffer.words)))
+
+        def commands() -> Iterator[Command]:
+            operands = [source.operand() for source in sources]
+            places = Places(operands, target.operand(), constants.address, workspace.address)
+            return step.commands(tile, places)
+
+        partial = not (step.opens and step.closes)
+        self._add(Task(step.engine, step.name, step.cycles(tile), reads, writes, commands, partial))
+
+    def _load_constants(self, step: Step, blocks: range) -> Buffer:
+        pieces = step.constant_runs(blocks)
+        key, words = (step.name, pieces), sum(runs.total for runs in pieces)
+        if key in self._loaded:
+            return self._loaded[key]
+        buffer, offset = Buffer(words, constant=True), 0
+        if self._choice.resident or words == step.constant_words:
+            self._loaded[key] = buffer
+        for runs in pieces:
+            chip = Access(buffer, Runs(offset, runs.total))
+            self._transfer(Engine.LOAD, step.name, Access(self.constants[step.name], runs), chip)
+            offset += runs.total
+        return buffer
+
+    def _move(self, engine: Engine, name: str, region: Region, layer: str) -> None:
+        chip = self._chip[name]
+        most = max(self._context.chunk // (len(region.blocks) * chip.columns), 1)
+        for rows in chip.unwrapped(region.rows, most):
+            piece = Region(rows, region.blocks)
+            self._transfer(engine, layer, self.stored[name].access(piece), chip.access(piece))
+
+    def _transfer(self, engine: Engine, layer: str, memory: Access, chip: Access) -> None:
+        beats = self._context.network.core.lanes // BEAT_BYTES
+        _, words, runs, stride = memory.runs
+
+        def commands() -> list[Command]:
+            fields = {
+                "memory_address": memory.address * beats,
+                "memory_stride": stride * beats if runs > 1 else 0,
+                "scratchpad_address": chip.address,
+                "words": words,
+                "runs": runs,
+            }
+            return [Command(TRANSFER, fields)]
+
+        source, target = (memory, chip) if engine is Engine.LOAD else (chip, memory)
+        cycles = self._context.port.transfer(words, runs)
+        self._add(Task(engine, layer, cycles, [source], [target], commands))
+
+    def _add(self, task: Task) -> None:
+        for buffer, _, _ in (*task.reads, *task.writes):
+            if buffer.first < 0:
+                buffer.first = len(self.tasks)
+                self.buffers.append(buffer)
+            buffer.last = len(self.tasks)
+        self.tasks.append(task)
