@@ -11,7 +11,7 @@ from compiler.errors import UserError
 from compiler.graph import Graph, Shape
 from compiler.job import Counters, Job, Machine, Segment, Span
 from compiler.lowering.network import Network
-from compiler.schedule.plan import plan
+from compiler.schedule.plan import FETCH_AHEAD_BYTES, plan
 from compiler.schedule.timing import TRANSFERS
 from rtl.config import Target
 from rtl.isa.header import Engine
@@ -37,7 +37,8 @@ class Program:
         self.network = Network(graph, self.input_shapes, target.core)
         self._plan = plan(self.network, target)
         self.tasks = self._plan.tasks
-        weights, constants, _, entry, code, _ = self._plan
+        weights, constants, self.addresses, entry, code, _ = self._plan
+        self.memory_bytes = entry + len(code) + FETCH_AHEAD_BYTES
         segments = Segment(0, weights), Segment(len(weights), constants), Segment(entry, code)
         self.resident = tuple(segment for segment in segments if segment.content)
         """The weights come first, and are the same bytes at every input size."""
@@ -74,7 +75,7 @@ class Program:
         ]
 
     def job(self, inputs: Mapping[str, torch.Tensor]) -> Job:
-        layouts, addresses = self.network.layouts, self._plan.addresses
+        layouts, addresses = self.network.layouts, self.addresses
         segments = []
         for name, (source, patches) in self.network.feeds.items():
             value, shape = inputs[source], tuple(self.input_shapes[source])
@@ -90,7 +91,9 @@ class Program:
             resident=self.resident,
             inputs=tuple(segments),
             entry=self._plan.entry,
-            outputs=tuple(Span(addresses[n], layouts[n].words * lanes) for n in self.network.outputs),
+            outputs=tuple(
+                Span(addresses[n], layouts[n].words * lanes) for n in self.network.outputs
+            ),
         )
 
     def read(self, outputs: Sequence[bytes]) -> dict[str, torch.Tensor]:

@@ -28,7 +28,9 @@ def kernel_steps(window: Window, core: CoreConfig) -> int:
     return window.kernel_rows * ceil_div(window.kernel_columns, core.depthwise_taps)
 
 
-def depthwise_step(op: Depthwise, sources: Sequence[Layout], shape: Shape, core: CoreConfig) -> Step:
+def depthwise_step(
+    op: Depthwise, sources: Sequence[Layout], shape: Shape, core: CoreConfig
+) -> Step:
     fits = kernel_steps(Window.of(op, sources[0]), core) <= DEPTHWISE_STEPS
     return (DepthwiseStep if fits else DiagonalStep)(op, sources, shape, core)
 
@@ -173,7 +175,9 @@ class ConcatStep(Step):
         if len({(source.rows, source.columns) for source in sources}) > 1:
             raise UserError(f"{op.name}: the maps that it joins differ in size")
         *self.starts, blocks = accumulate((source.blocks for source in sources), initial=0)
-        slots = [s.slots + start * core.lanes for s, start in zip(sources, self.starts, strict=True)]
+        slots = [
+            s.slots + start * core.lanes for s, start in zip(sources, self.starts, strict=True)
+        ]
         self.result = replace(self.result, blocks=blocks, slots=torch.cat(slots))
 
     def needs(self, tile: Region) -> Sequence[Region]:

@@ -30,7 +30,9 @@ class ConvStep(Step):
     splits_rows = True
     any_order = True
 
-    def __init__(self, op: Kernel, sources: Sequence[Layout], shape: Shape, core: CoreConfig) -> None:
+    def __init__(
+        self, op: Kernel, sources: Sequence[Layout], shape: Shape, core: CoreConfig
+    ) -> None:
         super().__init__(op, sources, shape, core)
         self.block_step = 1
         if len(sources) > 1:
@@ -134,7 +136,9 @@ class ConvStep(Step):
 class DiagonalStep(ConvStep):
     """A depthwise kernel too large for its own engine, as one diagonal tile for each position."""
 
-    def __init__(self, op: Kernel, sources: Sequence[Layout], shape: Shape, core: CoreConfig) -> None:
+    def __init__(
+        self, op: Kernel, sources: Sequence[Layout], shape: Shape, core: CoreConfig
+    ) -> None:
         super().__init__(op, sources, shape, core)
         self.window.check(self.name)
         self.result = replace(sources[0], rows=shape.rows, columns=shape.columns)
@@ -149,4 +153,6 @@ class DiagonalStep(ConvStep):
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         for index, block in enumerate(cut(tile.blocks, 1)):
             constants = places.constants + index * self.block_words
-            yield from super().commands(Region(tile.rows, block), places._replace(constants=constants))
+            yield from super().commands(
+                Region(tile.rows, block), places._replace(constants=constants)
+            )

@@ -107,7 +107,9 @@ class Group:
         height = self.steps[-1].result.rows
         for index in range(self.band_count):
             share = min((index + 1) * self.tiling.height, height)
-            wanted = done | {n: ceil_div(self.layouts[n].rows * share, height) for n in self.leaving}
+            wanted = done | {
+                n: ceil_div(self.layouts[n].rows * share, height) for n in self.leaving
+            }
             band = Band({}, {})
             for step in reversed(self.steps):
                 name = step.name

@@ -174,4 +174,6 @@ class Partitioner:
         room = (free + (0 if resident else cost.chunk_words / 2)) * word_cycles
         lead = min(route.lead - early + cycles - traffic, room)
         total = route.cycles + cycles + TRAFFIC_WORTH * (traffic + early)
-        return Route(total - LEAD_WORTH * lead, total, lead, Choice(group, resident, held, words), route)
+        return Route(
+            total - LEAD_WORTH * lead, total, lead, Choice(group, resident, held, words), route
+        )

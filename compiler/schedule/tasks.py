@@ -65,7 +65,9 @@ class Holding(NamedTuple):
         start = row * stride + (blocks.start - held.blocks.start) * self.columns
         if len(blocks) == len(held.blocks):
             return Access(self.buffer, Runs(start, len(rows) * stride), self.turn)
-        return Access(self.buffer, Runs(start, len(blocks) * self.columns, len(rows), stride), self.turn)
+        return Access(
+            self.buffer, Runs(start, len(blocks) * self.columns, len(rows), stride), self.turn
+        )
 
     def accesses(self, region: Region) -> list[Access]:
         pieces = self.unwrapped(region.rows, len(region.rows) or 1)

@@ -62,7 +62,9 @@ class Unroller:
                 rows = group.ring_rows(name, bands)
                 held = Region(range(rows), range(layout.blocks))
                 ring = rows < layout.rows
-                self._chip[name] = Holding(Buffer(rows * layout.row_words), held, layout.columns, ring)
+                self._chip[name] = Holding(
+                    Buffer(rows * layout.row_words), held, layout.columns, ring
+                )
             elif name not in group.entering:
                 self._chip[name] = self._whole(name)
         rings = [name for name in group.entering if name not in kept | self._sliced]
@@ -90,7 +92,9 @@ class Unroller:
             self._move(Engine.STORE, name, Region(made[name], every), name)
 
     def _next_slice(self, name: str, region: Region) -> None:
-        holding = self._chip[name] = self._chip[name]._replace(held=region, turn=self._chip[name].turn + 1)
+        holding = self._chip[name] = self._chip[name]._replace(
+            held=region, turn=self._chip[name].turn + 1
+        )
         buffer = holding.buffer
         buffer.words = max(buffer.words, len(region.rows) * len(region.blocks) * holding.columns)
         buffer.copies = min(self._choice.group.copies(buffer.words), holding.turn + 1)
