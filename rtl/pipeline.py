@@ -3,34 +3,71 @@
 from typing import Any, TypeVar
 
 from amaranth.hdl import Module, ShapeLike, Signal, Value, ValueLike
-from amaranth.lib import stream, wiring
-from amaranth.lib.memory import Memory
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.ports import transfer
+from rtl.ram import LOGIC_RAM_DEPTH, Ram
 
 T = TypeVar("T", bound=ValueLike)
 
-LOGIC_RAM_DEPTH = 32
-"""Deeper memories go to block RAM."""
 
 
 def delay(m: Module, value: T, cycles: int = 1, *, reset: bool = False) -> T:
     """``value``, some cycles later. Only flags that say whether data is valid need ``reset``."""
     for _ in range(cycles):
-        later = Signal.like(value, name="delayed", reset_less=not reset)
+        later = Signal.like(value, name="delayed", reset_less=not reset, src_loc_at=1)
         m.d.sync += Value.cast(later).eq(value)
         value = later
     return value
 
 
+def handshake(m: Module, source: stream.Interface, sink: stream.Interface) -> None:
+    """Move two streams together. The caller wires the payload."""
+    m.d.comb += [sink.valid.eq(source.valid), source.ready.eq(sink.ready)]
+
+
 def forward(m: Module, source: stream.Interface, sink: stream.Interface) -> None:
     """Join two streams, whichever way their signatures face."""
-    m.d.comb += [
-        Value.cast(sink.payload).eq(source.payload),
-        sink.valid.eq(source.valid),
-        source.ready.eq(sink.ready),
-    ]
+    handshake(m, source, sink)
+    m.d.comb += Value.cast(sink.payload).eq(source.payload)
+
+
+def fork(m: Module, source: stream.Interface, *sinks: tuple[stream.Interface, ValueLike]) -> None:
+    """Offer each item to every sink whose condition holds. The caller wires the payloads."""
+    taken = Signal(len(sinks))
+    m.d.comb += source.ready.eq(taken.all())
+    for done, (sink, wanted) in zip(taken, sinks, strict=True):
+        m.d.comb += sink.valid.eq(source.valid & ~done & wanted)
+        with m.If(source.ready):
+            m.d.sync += done.eq(0)
+        with m.Elif(source.valid & (sink.ready | ~Value.cast(wanted))):
+            m.d.sync += done.eq(1)
+
+
+def assign(target: data.View, **fields: ValueLike) -> list[Any]:
+    """Statements that drive the named fields of a struct."""
+    return [Value.cast(target[name]).eq(value) for name, value in fields.items()]
+
+
+class Pipeline:
+    """Stages that all move when ``enable`` is high. ``valid`` follows the latest stage."""
+
+    def __init__(self, m: Module, valid: Value, enable: Value) -> None:
+        self._m, self.enable = m, enable
+        self.valid, self.depth = valid, 0
+
+    def stage(self, *values: Any) -> list[Any]:
+        """Add a stage, and return ``values`` as they leave it."""
+        self.depth += 1
+        with self._m.If(self.enable):
+            self.valid = delay(self._m, self.valid, reset=True)
+            return [delay(self._m, value) for value in values]
+
+    def catch_up(self, value: T, depth: int = 0) -> T:
+        """Carry a value from when the pipeline was ``depth`` stages long to its end."""
+        with self._m.If(self.enable):
+            return delay(self._m, value, self.depth - depth)
 
 
 class _Buffer(wiring.Component):
@@ -75,8 +112,8 @@ class Skid(_Buffer):
 class Queue(_Buffer):
     """A FIFO of ``depth`` entries, a power of two, whose outputs all come from registers.
 
-    The output register holds one more; ``level`` counts that too. Amaranth's own FIFOs compare their
-    level on the way to ``ready``, which is too slow here.
+    The output register holds one more; ``level`` counts that too. Amaranth's own FIFOs compare
+    their level on the way to ``ready``, which is too slow here.
     """
 
     def __init__(self, shape: ShapeLike, depth: int) -> None:
@@ -86,8 +123,7 @@ class Queue(_Buffer):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         width = len(Value.cast(self.i.payload))
-        m.submodules.ram = ram = Memory(shape=width, depth=self._depth, init=[])
-        write = ram.write_port()
+        m.submodules.ram = ram = Ram(width, self._depth)
         head, tail = (Signal(range(self._depth)) for _ in range(2))
         stored = Signal(range(self._depth + 1))
         push, pop, filled = transfer(self.i), Signal(), Signal()
@@ -95,21 +131,17 @@ class Queue(_Buffer):
         m.submodules.output = output = Stage(self._shape)
         forward(m, output.o, self.o)
         if self._depth <= LOGIC_RAM_DEPTH:
-            read = ram.read_port(domain="comb")
             m.d.comb += [output.i.valid.eq(filled), pop.eq(transfer(output.i))]
         else:
-            read = ram.read_port()
-            m.d.comb += [read.en.eq(output.i.ready | ~output.i.valid), pop.eq(read.en & filled)]
-            with m.If(read.en):
+            m.d.comb += [ram.read.eq(output.i.ready | ~output.i.valid), pop.eq(ram.read & filled)]
+            with m.If(ram.read):
                 m.d.sync += output.i.valid.eq(filled)
 
         m.d.comb += [
             self.i.ready.eq(~stored[-1]),
-            write.en.eq(push),
-            write.addr.eq(tail),
-            write.data.eq(self.i.payload),
-            read.addr.eq(head),
-            Value.cast(output.i.payload).eq(read.data),
+            *ram.store(tail, self.i.payload, when=push),
+            ram.read_address.eq(head),
+            Value.cast(output.i.payload).eq(ram.read_data),
         ]
         with m.If(push):
             m.d.sync += tail.eq(tail + 1)

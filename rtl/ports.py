@@ -9,6 +9,7 @@ from rtl.isa.operands import ADDRESS_BITS
 from rtl.isa.transfer import BEAT_BYTES, MEMORY_ADDRESS_BITS
 
 BURST_BEATS = 32
+READS_IN_FLIGHT = 16
 COUNTER_BITS = 32
 
 

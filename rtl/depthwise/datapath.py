@@ -1,0 +1,137 @@
+"""The depthwise multiply-adds.
+
+The engine sweeps each output row from left to right, reading one column of the kernel's rows at a
+time. Each of those reads is a *step*. A step remembers its last ``taps - 1`` words, so one new word
+feeds ``taps`` multipliers in every lane, with no line buffer and so no limit on width.
+"""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
+from amaranth.lib import data, enum, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from rtl.isa.convolution import DEPTHWISE_CHANNEL, DEPTHWISE_STEPS
+from rtl.multiplier import MULTIPLIER_LATENCY, Multiplier
+from rtl.pipeline import Queue, count, delay, forward
+from rtl.ports import transfer, word_layout
+from rtl.ram import Ram
+from rtl.requantise import SCALE_LATENCY, SCALED, scale
+
+CHANNEL_WORDS = DEPTHWISE_CHANNEL.size // 8
+RESULT_SLOTS = 16
+
+
+class Kind(enum.Enum, shape=2):
+    PIXEL = 0
+    WEIGHT = 1
+    CHANNEL = 2
+
+
+ROLE = data.StructLayout(
+    {
+        "kind": Kind,
+        "step": range(DEPTHWISE_STEPS),
+        "tap": 2,
+        "zero": 8,
+        "restart": 1,
+        "add": 1,
+        "emit": 1,
+    }
+)
+"""What a word is. A pixel may ``restart`` the sum from the bias, ``add`` to it and ``emit`` it."""
+
+
+class DepthwiseDatapath(wiring.Component):
+    """``lanes * taps`` multiply-adds a cycle."""
+
+    def __init__(self, *, lanes: int, taps: int, dsps: int) -> None:
+        self._lanes, self._taps, self._dsps = lanes, taps, dsps
+        word = data.StructLayout({"word": word_layout(lanes), "padding": 1, "tag": ROLE})
+        super().__init__(
+            {
+                "words": In(stream.Signature(word)),
+                "results": Out(stream.Signature(data.ArrayLayout(SCALED, lanes))),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.results = results = Queue(self.results.payload.shape(), RESULT_SLOTS)
+        forward(m, results.o, self.results)
+
+        entering, offered = transfer(self.words), self.words.payload.tag
+        word, role = delay(m, self.words.payload.word.as_value()), delay(m, offered)
+        is_pixel, is_weight, is_channel = (
+            delay(m, entering & (offered.kind == kind), reset=True) for kind in Kind
+        )
+        # Planes arrive lowest byte first, and shift down into place.
+        channels = [Signal(DEPTHWISE_CHANNEL, reset_less=True) for _ in range(self._lanes)]
+        with m.If(is_channel):
+            for n, channel in enumerate(channels):
+                m.d.sync += channel.eq(Cat(channel.as_value()[8:], word.word_select(n, 8)))
+
+        pixels = self._window(m, role.step, is_pixel)
+        weights = self._weights(m, word, role, is_weight)
+        latency = 1 + MULTIPLIER_LATENCY + self._taps - 1
+        add = delay(m, is_pixel & role.add, latency, reset=True)
+        restart = delay(m, role.restart, latency)
+        for n, channel in enumerate(channels):
+            total = Signal(channel.bias.shape(), reset_less=True)
+            products = self._products(m, n, [p[n] for p in pixels], [w[n] for w in weights])
+            with m.If(add):
+                m.d.sync += total.eq(Mux(restart, channel.bias, total) + products)
+            m.d.comb += results.i.payload[n].eq(scale(m, total, channel.shift))
+        emitting = is_pixel & role.emit
+        m.d.comb += results.i.valid.eq(delay(m, emitting, latency + 1 + SCALE_LATENCY, reset=True))
+
+        reserved = Signal(range(RESULT_SLOTS + 1))
+        freed = delay(m, transfer(results.o), reset=True)
+        count(m, reserved, up=entering & offered.emit, down=freed)
+        # New biases and shifts must wait for the pixels that still need the old ones.
+        recent = Signal(latency + SCALE_LATENCY)
+        m.d.sync += recent.eq(Cat(is_pixel, recent))
+        draining = delay(m, is_pixel | recent.any(), reset=True)
+        m.d.comb += self.words.ready.eq(
+            Mux(offered.kind == Kind.CHANNEL, ~draining, ~reserved[-1])
+        )
+        return m
+
+    def _window(self, m: Module, step: Value, is_pixel: Value) -> list[data.View]:
+        """This step's latest words less the zero point, oldest first, two cycles after entering."""
+        offered = self.words.payload
+        centred = Signal(data.ArrayLayout(signed(9), self._lanes), reset_less=True)
+        for lane, byte in zip(centred, offered.word, strict=True):
+            m.d.sync += lane.eq(Mux(offered.padding, 0, byte - offered.tag.zero))
+        window = [centred]
+        for age in range(1, self._taps):
+            m.submodules[f"history_{age}"] = ram = Ram(centred.shape().size, DEPTHWISE_STEPS)
+            m.d.comb += [*ram.store(step, window[0], when=is_pixel), ram.read_address.eq(step)]
+            window.insert(0, centred.shape()(ram.read_data))
+        return [delay(m, word) for word in window]
+
+    def _weights(self, m: Module, word: Value, role: data.View, store: Value) -> list[data.View]:
+        """This step's weights, leftmost first. Taps past the kernel's edge are zero."""
+        m.submodules.last_tap = last_tap = Ram(len(role.tap), DEPTHWISE_STEPS)
+        m.d.comb += last_tap.store(role.step, role.tap, when=store)
+        m.d.comb += last_tap.read_address.eq(role.step)
+        weights = []
+        for tap in range(self._taps):
+            m.submodules[f"weights_{tap}"] = ram = Ram(len(word), DEPTHWISE_STEPS)
+            m.d.comb += ram.store(role.step, word, when=store & (role.tap == tap))
+            m.d.comb += ram.read_address.eq(role.step)
+            used = Mux(last_tap.read_data >= tap, ram.read_data, 0)
+            weights.append(data.ArrayLayout(signed(8), self._lanes)(delay(m, used)))
+        return weights
+
+    def _products(self, m: Module, lane: int, pixels: list[Value], weights: list[Value]) -> Value:
+        """One lane's sum of products, ``MULTIPLIER_LATENCY + taps - 1`` cycles later."""
+        total = None
+        for tap, (pixel, weight) in enumerate(zip(pixels, weights, strict=True)):
+            dsp = (self._taps - 1 - tap) * self._lanes + lane < self._dsps
+            multiplier = Multiplier(pixel.shape(), weight.shape(), dsp=dsp)
+            m.submodules[f"multiplier_{lane}_{tap}"] = multiplier
+            m.d.comb += [multiplier.a.eq(pixel), multiplier.b.eq(weight)]
+            product = multiplier.product
+            total = product if tap == 0 else delay(m, total + delay(m, product, tap - 1))
+        return total

@@ -1,0 +1,148 @@
+"""The walkers that feed the depthwise datapath: for each block, its weights, channels and pixels."""
+
+from typing import Any
+
+from amaranth.hdl import Array, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
+
+from rtl.addressing import SIZE_BITS, LineWalker, WindowWalker
+from rtl.depthwise.datapath import CHANNEL_WORDS, ROLE, DepthwiseDatapath, Kind
+from rtl.isa.convolution import DEPTHWISE
+from rtl.isa.operands import WINDOW
+from rtl.loops import all_of
+from rtl.pipeline import Skid, assign, fork, forward, handshake
+from rtl.ports import engine_ports, transfer
+from rtl.reader import TaggedReader
+from rtl.requantise import OutputStage
+
+_KERNEL_LOOPS = ("kernel_column", "kernel_row")
+_KERNEL_BITS = WINDOW["kernel_rows"].width
+
+
+class DepthwiseEngine(wiring.Component):
+    """Runs ``DEPTHWISE`` commands at one scratchpad word a cycle. Commands overlap."""
+
+    def __init__(self, *, lanes: int = 16, taps: int = 3, dsps: int = 16) -> None:
+        if taps not in (1, 3):
+            raise ValueError(f"the engine has 1 or 3 taps, not {taps}")
+        self._lanes, self._taps, self._dsps = lanes, taps, dsps
+        super().__init__(engine_ports(DEPTHWISE, lanes=lanes))
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        lanes, command = self._lanes, self.command.payload
+        m.submodules.reader = reader = TaggedReader(ROLE, lanes=lanes)
+        m.submodules.requests = requests = Skid(reader.i.payload.shape())
+        m.submodules.datapath = datapath = DepthwiseDatapath(
+            lanes=lanes, taps=self._taps, dsps=self._dsps
+        )
+        m.submodules.output = output = OutputStage(lanes=lanes)
+        forward(m, requests.o, reader.i)
+        wiring.connect(m, reader.read, wiring.flipped(self.read))
+        forward(m, reader.o, datapath.words)
+        forward(m, datapath.results, output.values)
+        forward(m, output.write, self.write)
+
+        weights, channels, pixels = self._walkers(m, command)
+        fork(m, self.command, *((part.job, 1) for part in (weights, channels, pixels, output)))
+        with m.FSM():
+            with m.State("weights"):
+                with m.If(self._request_weights(m, weights.steps, requests.i)):
+                    m.next = "channels"
+            with m.State("channels"):
+                step = channels.steps.payload
+                handshake(m, channels.steps, requests.i)
+                m.d.comb += requests.i.payload.address.eq(step.address)
+                m.d.comb += requests.i.payload.tag.kind.eq(Kind.CHANNEL)
+                with m.If(transfer(channels.steps) & step.last.word):
+                    m.next = "pixels"
+            with m.State("pixels"):
+                with m.If(self._request_pixels(m, pixels.steps, requests.i)):
+                    m.next = "weights"
+
+        m.d.comb += assign(
+            output.job.payload,
+            view=command.target,
+            columns=Mux(command.reduce, 1, command.window.columns),
+            rows=Mux(command.reduce, 1, command.window.rows),
+            blocks=command.blocks,
+        )
+        m.d.comb += [output.job.payload.tag.clamp.eq(command.clamp), self.done.eq(output.done)]
+        return m
+
+    def _walkers(self, m: Module, command: data.View) -> tuple[LineWalker, LineWalker, WindowWalker]:
+        window, taps = command.window, self._taps
+        kernel = dict.fromkeys(_KERNEL_LOOPS, _KERNEL_BITS)
+        m.submodules.weights = weights = LineWalker({**kernel, "block": SIZE_BITS})
+        m.submodules.channels = channels = LineWalker({"word": 3, "block": SIZE_BITS})
+        m.submodules.pixels = pixels = WindowWalker(
+            (*_KERNEL_LOOPS, "column", "row", "block"),
+            data.StructLayout({"zero": 8, "reduce": 1, "alternate": 1}),
+            kernel_step=taps,
+        )
+        m.d.comb += assign(
+            weights.job.payload,
+            address=command.weights,
+            kernel_columns=window.kernel_columns,
+            kernel_rows=window.kernel_rows,
+            blocks=command.blocks,
+        )
+        m.d.comb += assign(
+            channels.job.payload,
+            address=command.channels,
+            words=CHANNEL_WORDS,
+            blocks=command.blocks,
+        )
+        job = pixels.job.payload
+        m.d.comb += assign(job, view=command.source, window=window, blocks=command.blocks)
+        m.d.comb += assign(job.tag, zero=command.zero, reduce=command.reduce)
+        if taps == 1:
+            m.d.comb += job.skip_columns.eq(window.stride_two)
+        else:
+            # Every source column passes through the taps, whether or not it ends a window.
+            groups = Array(Const(-(-n // taps)) for n in range(1 << _KERNEL_BITS))
+            sweep = Mux(window.stride_two, 2 * window.columns + 1, window.columns + 2)
+            m.d.comb += assign(job.window, columns=sweep, kernel_columns=groups[window.kernel_columns])
+            m.d.comb += job.tag.alternate.eq(window.stride_two)
+        return weights, channels, pixels
+
+    def _request_weights(self, m: Module, steps: Any, requests: Any) -> Value:
+        """Number each weight word by its step and tap. Returns whether a block's are all sent."""
+        handshake(m, steps, requests)
+        last = steps.payload.last
+        step, tap = (Signal(ROLE[name].shape, name=name) for name in ("step", "tap"))
+        m.d.comb += requests.payload.address.eq(steps.payload.address)
+        m.d.comb += assign(requests.payload.tag, kind=Kind.WEIGHT, step=step, tap=tap)
+        with m.If(transfer(steps)):
+            m.d.sync += tap.eq(tap + 1)
+            with m.If(last.kernel_column | (tap == self._taps - 1)):
+                m.d.sync += [tap.eq(0), step.eq(Mux(all_of(last, *_KERNEL_LOOPS), 0, step + 1))]
+        return transfer(steps) & all_of(last, *_KERNEL_LOOPS)
+
+    def _request_pixels(self, m: Module, steps: Any, requests: Any) -> Value:
+        """Mark the words that complete a window. Returns whether a block's are all sent."""
+        handshake(m, steps, requests)
+        pixel = steps.payload
+        step = Signal(ROLE["step"].shape)
+        wait = Signal(range(self._taps), init=self._taps - 1)
+        opens, closes = all_of(pixel.first, *_KERNEL_LOOPS), all_of(pixel.last, *_KERNEL_LOOPS)
+        ends_block = closes & all_of(pixel.last, "column", "row")
+        fresh = Signal(init=1)
+        with m.If(transfer(steps)):
+            m.d.sync += step.eq(Mux(closes, 0, step + 1))
+            m.d.sync += fresh.eq(ends_block | (fresh & (wait != 0)))
+            with m.If(closes & pixel.last.column):
+                m.d.sync += wait.eq(wait.init)
+            with m.Elif(closes):
+                m.d.sync += wait.eq(Mux(wait == 0, pixel.tag.alternate, wait - 1))
+        m.d.comb += assign(requests.payload, address=pixel.address, padding=pixel.padding)
+        m.d.comb += assign(
+            requests.payload.tag,
+            kind=Kind.PIXEL,
+            step=step,
+            zero=pixel.tag.zero,
+            restart=Mux(pixel.tag.reduce, fresh, opens),
+            add=wait == 0,
+            emit=Mux(pixel.tag.reduce, ends_block, closes & (wait == 0)),
+        )
+        return transfer(steps) & ends_block

@@ -1,0 +1,174 @@
+"""The weight-stationary systolic array.
+
+A pixel's activations step from column to column, one a cycle. The first pixel of a tile is a
+wavefront: each column takes its new weights from a shared bus just as that pixel reaches it, while
+the columns ahead finish the old tile. So weights load behind the computation with no second set of
+registers. Nothing stalls inside; a pixel enters only once its weights and its room are certain.
+"""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from rtl.isa.convolution import POINTWISE_CHANNEL
+from rtl.pipeline import Queue, Stage, assign, count, delay, forward
+from rtl.pointwise.column import CHANNEL, Accumulator, DotProduct, dot_latency, paired_products
+from rtl.ports import transfer, word_layout
+from rtl.ram import Ram
+from rtl.requantise import SCALED
+
+CHANNEL_WORDS = 8
+"""Words that hold a block's ``POINTWISE_CHANNEL`` entries, whatever the lanes."""
+
+RESULT_SLOTS = 32
+"""Just more than the cycles that a result takes, so that one can leave on every cycle."""
+
+ROLE = data.StructLayout({"new_tile": 1, "first_tile": 1, "emit": 1})
+"""Whether a pixel opens a tile, starts its sum from the bias, and gives a result."""
+
+_ENTRY = 3
+"""Cycles from a pixel's handshake to column 0, in which its weights reach the bus."""
+
+
+class SystolicArray(wiring.Component):
+    """``lanes`` x ``lanes`` multiply-adds a cycle. A tile takes at least ``lanes`` cycles."""
+
+    def __init__(self, *, lanes: int, pixels: int, dsps: int) -> None:
+        self._lanes, self._pixels, self._dsps = lanes, pixels, dsps
+        word = word_layout(lanes)
+        constant = data.StructLayout({"word": word, "channels": 1, "ends_tile": 1})
+        super().__init__(
+            {
+                "pixels": In(stream.Signature(data.StructLayout({"word": word, "role": ROLE}))),
+                "constants": In(stream.Signature(constant)),
+                "results": Out(stream.Signature(data.ArrayLayout(SCALED, lanes))),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        lanes, dot = self._lanes, dot_latency(self._lanes)
+        # words[k] and marks[k] describe the pixel that entered k cycles ago.
+        words = _history(m, self.pixels.payload.word, _ENTRY + lanes)
+        marks = self._marks(m, _ENTRY + lanes + dot + Accumulator.LATENCY)
+        weights, channel, has_tile = self._constants(m, marks, summed=_ENTRY + dot)
+
+        pairs = lanes // 2
+        correction = paired_products(m, list(words[_ENTRY - 1]), dsps=self._dsps - lanes * pairs)
+        results = []
+        for n in range(lanes):
+            product = DotProduct(lanes=lanes, dsps=self._dsps - n * pairs)
+            sums = Accumulator(pixels=self._pixels)
+            m.submodules[f"product_{n}"], m.submodules[f"sums_{n}"] = product, sums
+            arrives = _ENTRY + n
+            summed = arrives + dot
+            correction = delay(m, correction)
+            m.d.comb += [
+                product.activations.eq(words[arrives]),
+                product.weights.as_value().eq(weights),
+                product.load.eq(marks[arrives - 1].new_tile),
+                sums.pixel.eq(marks[summed - sums.READ_LEAD].pixel),
+                sums.load.eq(marks[summed - 1].new_block),
+                sums.channel.eq(channel),
+                sums.partial.eq(product.total),
+                sums.correction.eq(correction),
+                sums.first.eq(marks[summed].first_tile),
+                sums.write.eq(marks[summed + sums.WRITE_LAG].valid),
+                sums.write_pixel.eq(marks[summed + sums.WRITE_LAG].pixel),
+            ]
+            results.append((sums.scaled, marks[summed + sums.LATENCY]))
+        has_room = self._align(m, results, reserve=marks[0].emit)
+
+        spaced = _flag(m, init=1, rise=marks[lanes - 1].new_tile, fall=marks[0].new_tile)
+        role = self.pixels.payload.role
+        m.d.comb += self.pixels.ready.eq(
+            (~role.new_tile | (spaced & has_tile)) & (~role.emit | has_room)
+        )
+        return m
+
+    def _marks(self, m: Module, length: int) -> list[data.View]:
+        flags = dict.fromkeys(("valid", "new_tile", "new_block", "first_tile", "emit"), 1)
+        layout = data.StructLayout({**flags, "pixel": range(self._pixels), "slot": range(RESULT_SLOTS)})
+        role, entering = self.pixels.payload.role, transfer(self.pixels)
+        now, latest = Signal(layout), Signal(layout)
+        m.d.comb += assign(
+            now,
+            valid=entering,
+            new_tile=entering & role.new_tile,
+            new_block=entering & role.new_tile & role.first_tile,
+            first_tile=role.first_tile,
+            emit=entering & role.emit,
+        )
+        m.d.sync += assign(latest, **{name: now[name] for name in flags})
+        m.d.sync += latest.slot.eq(latest.slot + latest.emit)
+        with m.If(entering):
+            m.d.sync += latest.pixel.eq(Mux(role.new_tile, 0, latest.pixel + 1))
+        return [now, *_history(m, latest, length - 1, reset=True)]
+
+    def _constants(
+        self, m: Module, marks: list[data.View], summed: int
+    ) -> tuple[Value, Value, Value]:
+        """The weight bus, the channel bus, and whether a whole tile of weights is waiting."""
+        lanes, constant = self._lanes, self.constants.payload
+        per_word = lanes // CHANNEL_WORDS
+        m.submodules.weights = weights = Queue(lanes * 8, 2 * lanes)
+        m.submodules.channels = channels = Queue(data.ArrayLayout(CHANNEL, per_word), 16)
+        entries = data.ArrayLayout(POINTWISE_CHANNEL, per_word)(constant.word.as_value())
+        m.d.comb += [
+            self.constants.ready.eq(Mux(constant.channels, channels.i.ready, weights.i.ready)),
+            weights.i.valid.eq(self.constants.valid & ~constant.channels),
+            weights.i.payload.eq(constant.word),
+            channels.i.valid.eq(self.constants.valid & constant.channels),
+            channels.i.payload.as_value().eq(Cat(Cat(e.bias, e.shift) for e in entries)),
+            weights.o.ready.eq(_flag(m, rise=marks[0].new_tile, fall=marks[lanes].new_tile)),
+        ]
+        tiles = Signal(range(4))
+        stored = delay(m, transfer(weights.i) & constant.ends_tile, reset=True)
+        count(m, tiles, up=stored, down=marks[1].new_tile)
+
+        start = summed - 3
+        loading = _flag(m, rise=marks[start].new_block, fall=marks[start + lanes].new_block)
+        entry = Signal(range(per_word))
+        with m.If(loading):
+            m.d.sync += entry.eq(entry + 1)
+        m.d.comb += channels.o.ready.eq(loading & entry.all())
+        channel = delay(m, channels.o.payload[entry])
+        return delay(m, weights.o.payload), channel, delay(m, tiles != 0, reset=True)
+
+    def _align(self, m: Module, results: list[tuple[Value, data.View]], reserve: Value) -> Value:
+        """Queue each column's results as they come, and read all together. Returns whether there is room."""
+        m.submodules.output = output = Stage(self.results.payload.shape())
+        forward(m, output.o, self.results)
+        head, leaving = Signal(range(RESULT_SLOTS)), transfer(output.i)
+        for n, (scaled, mark) in enumerate(results):
+            m.submodules[f"results_{n}"] = ram = Ram(SCALED.size, RESULT_SLOTS)
+            m.d.comb += [
+                *ram.store(mark.slot, scaled, when=mark.emit),
+                ram.read_address.eq(head),
+                output.i.payload[n].eq(ram.read_data),
+            ]
+        with m.If(leaving):
+            m.d.sync += head.eq(head + 1)
+        # Offset by one, so that the sign bit says whether any is there.
+        complete = Signal(range(-1, RESULT_SLOTS), init=-1)
+        count(m, complete, up=results[-1][1].emit, down=leaving)
+        m.d.comb += output.i.valid.eq(~complete[-1])
+        reserved = Signal(range(RESULT_SLOTS + 1))
+        count(m, reserved, up=reserve, down=delay(m, leaving, reset=True))
+        return ~reserved[-1]
+
+
+def _history(m: Module, value: Any, length: int, *, reset: bool = False) -> list[Any]:
+    values = [value]
+    for _ in range(length - 1):
+        values.append(delay(m, values[-1], reset=reset))
+    return values
+
+
+def _flag(m: Module, *, rise: Value, fall: Value, init: int = 0) -> Signal:
+    flag = Signal(init=init)
+    with m.If(rise | fall):
+        m.d.sync += flag.eq(rise)
+    return flag
