@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from compiler.errors import UserError
 from rtl.config import Target
-from rtl.isa.header import Engine
+from rtl.isa.header import Engine, Status
 
 
 class Segment(NamedTuple):
@@ -51,6 +52,12 @@ class Counters:
 class Outcome(NamedTuple):
     outputs: list[bytes]
     counters: Counters
+
+
+def check_status(status: int) -> None:
+    """Raise unless the core stopped at the end of its program."""
+    if status != Status.OK:
+        raise UserError(f"the core stopped with status {status}, {Status(status).name}")
 
 
 class Machine(Protocol):

@@ -39,6 +39,7 @@ class Core(wiring.Component):
         wiring.connect(m, bridge.memory, wiring.flipped(self.memory))
 
         engines = {engine: build_engine(engine, self._config) for engine in self._config.engines}
+        engines = {engine: unit for engine, unit in engines.items() if unit is not None}
         queues = {
             engine: IssueQueue(unit.command.payload.shape(), depth=self._config.queue_words)
             for engine, unit in engines.items()
@@ -104,7 +105,9 @@ class Core(wiring.Component):
 
     def _scratchpad(self, m: Module, engines: dict[Engine, Any]) -> Scratchpad:
         config = self._config
-        buses = [[getattr(engines[e], port) for e, port in bus if e in engines] for bus in READ_BUSES]
+        buses = [
+            [getattr(engines[e], port) for e, port in bus if e in engines] for bus in READ_BUSES
+        ]
         reads = [port for bus in buses for port in bus]
         writes = [engines[engine].write for engine in WRITERS if engine in engines]
         scratchpad = Scratchpad(

@@ -127,7 +127,9 @@ class LoadEngine(_Mover):
             output.i.valid.eq(gearbox.o.valid & addresses.valid),
             gearbox.o.ready.eq(output.i.ready & addresses.valid),
             addresses.ready.eq(output.i.ready & gearbox.o.valid),
-            *assign(output.i.payload.write, address=addresses.payload.address, data=gearbox.o.payload),
+            *assign(
+                output.i.payload.write, address=addresses.payload.address, data=gearbox.o.payload
+            ),
             output.i.payload.last.eq(all_of(addresses.payload.last)),
             self.write.payload.eq(output.o.payload.write),
         ]

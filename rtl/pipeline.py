@@ -12,7 +12,6 @@ from rtl.ram import LOGIC_RAM_DEPTH, Ram
 T = TypeVar("T", bound=ValueLike)
 
 
-
 def delay(m: Module, value: T, cycles: int = 1, *, reset: bool = False) -> T:
     """``value``, some cycles later. Only flags that say whether data is valid need ``reset``."""
     for _ in range(cycles):

@@ -74,9 +74,9 @@ MEMORY_PORT = wiring.Signature(
 """External memory, as the core sees it. Several requests may be in flight.
 
 ``read`` and ``write`` carry the beats of their bursts in request order. A write's beats may be
-offered before or after its request, with gaps, but never wait on a later request. ``written`` pulses
-once for each write burst, when later reads will see it. ``error`` pulses for a failed access, whose
-burst must still run its full length.
+offered before or after its request, with gaps, but never wait on a later request. ``written``
+pulses once for each write burst, when later reads will see it. ``error`` pulses for a failed
+access, whose burst must still run its full length.
 """
 
 COUNTERS = data.StructLayout(
@@ -86,7 +86,7 @@ COUNTERS = data.StructLayout(
         "stalled": data.ArrayLayout(COUNTER_BITS, len(Engine)),
     }
 )
-"""Cycles since the start; for each engine, those with a command in hand and those held by a WAIT."""
+"""Cycles since the start; for each engine, those with a command in hand, and those idle in WAIT."""
 
 CONTROL_PORT = wiring.Signature(
     {

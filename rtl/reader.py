@@ -38,7 +38,9 @@ class TaggedReader(wiring.Component):
             *assign(notes.i.payload, padding=request.padding, tag=request.tag),
             notes.i.valid.eq(self.i.valid & sent),
             self.i.ready.eq(notes.i.ready & sent),
-            *assign(self.o.payload, word=self.read.data.payload, padding=note.padding, tag=note.tag),
+            *assign(
+                self.o.payload, word=self.read.data.payload, padding=note.padding, tag=note.tag
+            ),
             self.o.valid.eq(notes.o.valid & arrived),
             notes.o.ready.eq(self.o.ready & arrived),
             self.read.data.ready.eq(self.o.ready & notes.o.valid & ~note.padding),

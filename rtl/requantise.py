@@ -29,7 +29,9 @@ def scale(m: Module, total: Value, shift: Value) -> data.View:
     return SCALED(delay(m, Cat(fine, sign, lost | lost_now)))
 
 
-def _shift_step(bits: Value, sign: Value, amount: Value, unit: int, kept: int) -> tuple[Value, Value]:
+def _shift_step(
+    bits: Value, sign: Value, amount: Value, unit: int, kept: int
+) -> tuple[Value, Value]:
     """The ``kept`` bits from ``amount * unit`` up, and whether any above them differ from the sign."""
     starts = range(0, unit << len(amount), unit)
     windows = [bits[start : start + kept] for start in starts]
@@ -64,7 +66,9 @@ class OutputStage(wiring.Component):
         m.submodules.output = output = Skid(entry)
 
         step, finish = walker.steps.payload, walker.steps.payload.tag
-        joined = walker.steps.valid & self.values.valid & (self.residual.valid | ~finish.add_residual)
+        joined = (
+            walker.steps.valid & self.values.valid & (self.residual.valid | ~finish.add_residual)
+        )
         pipe = Pipeline(m, joined, output.i.ready)
         m.d.comb += [
             walker.steps.ready.eq(joined & pipe.enable),

@@ -45,7 +45,9 @@ class Bank(wiring.Component):
             if not self._depth >> bits & 1:
                 continue
             m.submodules[f"from_{start}"] = ram = Ram(len(word), 1 << bits)
-            writing = delay(m, self.write & (self.write_address[bits:] == start >> bits), reset=True)
+            writing = delay(
+                m, self.write & (self.write_address[bits:] == start >> bits), reset=True
+            )
             m.d.comb += ram.store(write_address, word, when=writing)
             m.d.comb += ram.read_address.eq(self.read_address)
             found = delay(m, ram.read_data)
@@ -133,7 +135,9 @@ class Scratchpad(wiring.Component):
             m.d.comb += assign(
                 bus.i.payload, address=_one_of(winner, [r.payload for r in requests]), port=winner
             )
-            m.d.comb += [r.ready.eq(bus.i.ready & won) for r, won in zip(requests, winner, strict=True)]
+            m.d.comb += [
+                r.ready.eq(bus.i.ready & won) for r, won in zip(requests, winner, strict=True)
+            ]
             first += ports
 
         for n, target in enumerate(banks):

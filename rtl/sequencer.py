@@ -46,7 +46,9 @@ class Fetcher(wiring.Component):
         with m.Elif(transfer(self.requests)):
             m.d.sync += burst.eq(burst + 1)
         m.d.comb += self.requests.valid.eq(started & (ahead != _BURSTS_AHEAD))
-        m.d.comb += assign(self.requests.payload, address=burst * BURST_BEATS, length=BURST_BEATS - 1)
+        m.d.comb += assign(
+            self.requests.payload, address=burst * BURST_BEATS, length=BURST_BEATS - 1
+        )
         return m
 
 

@@ -65,7 +65,9 @@ class Supervisor(wiring.Component):
 
         clear = delay(m, control.start & ~control.busy, reset=True)
         events = [control.busy, *self.busy, *self.stalled]
-        counters = [Signal(COUNTER_BITS, name=f"counter_{n}", reset_less=True) for n in range(len(events))]
+        counters = [
+            Signal(COUNTER_BITS, name=f"counter_{n}", reset_less=True) for n in range(len(events))
+        ]
         for counter, event in zip(counters, events, strict=True):
             counted = delay(m, event)
             with m.If(clear):

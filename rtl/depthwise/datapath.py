@@ -31,7 +31,7 @@ class Kind(enum.Enum, shape=2):
 ROLE = data.StructLayout(
     {
         "kind": Kind,
-        "step": range(DEPTHWISE_STEPS),
+        "step": range(max(DEPTHWISE_STEPS.values())),
         "tap": 2,
         "zero": 8,
         "restart": 1,
@@ -47,6 +47,7 @@ class DepthwiseDatapath(wiring.Component):
 
     def __init__(self, *, lanes: int, taps: int, dsps: int) -> None:
         self._lanes, self._taps, self._dsps = lanes, taps, dsps
+        self._steps = DEPTHWISE_STEPS[taps]
         word = data.StructLayout({"word": word_layout(lanes), "padding": 1, "tag": ROLE})
         super().__init__(
             {
@@ -92,9 +93,7 @@ class DepthwiseDatapath(wiring.Component):
         recent = Signal(latency + SCALE_LATENCY)
         m.d.sync += recent.eq(Cat(is_pixel, recent))
         draining = delay(m, is_pixel | recent.any(), reset=True)
-        m.d.comb += self.words.ready.eq(
-            Mux(offered.kind == Kind.CHANNEL, ~draining, ~reserved[-1])
-        )
+        m.d.comb += self.words.ready.eq(Mux(offered.kind == Kind.CHANNEL, ~draining, ~reserved[-1]))
         return m
 
     def _window(self, m: Module, step: Value, is_pixel: Value) -> list[data.View]:
@@ -105,19 +104,19 @@ class DepthwiseDatapath(wiring.Component):
             m.d.sync += lane.eq(Mux(offered.padding, 0, byte - offered.tag.zero))
         window = [centred]
         for age in range(1, self._taps):
-            m.submodules[f"history_{age}"] = ram = Ram(centred.shape().size, DEPTHWISE_STEPS)
+            m.submodules[f"history_{age}"] = ram = Ram(centred.shape().size, self._steps)
             m.d.comb += [*ram.store(step, window[0], when=is_pixel), ram.read_address.eq(step)]
             window.insert(0, centred.shape()(ram.read_data))
         return [delay(m, word) for word in window]
 
     def _weights(self, m: Module, word: Value, role: data.View, store: Value) -> list[data.View]:
         """This step's weights, leftmost first. Taps past the kernel's edge are zero."""
-        m.submodules.last_tap = last_tap = Ram(len(role.tap), DEPTHWISE_STEPS)
+        m.submodules.last_tap = last_tap = Ram(len(role.tap), self._steps)
         m.d.comb += last_tap.store(role.step, role.tap, when=store)
         m.d.comb += last_tap.read_address.eq(role.step)
         weights = []
         for tap in range(self._taps):
-            m.submodules[f"weights_{tap}"] = ram = Ram(len(word), DEPTHWISE_STEPS)
+            m.submodules[f"weights_{tap}"] = ram = Ram(len(word), self._steps)
             m.d.comb += ram.store(role.step, word, when=store & (role.tap == tap))
             m.d.comb += ram.read_address.eq(role.step)
             used = Mux(last_tap.read_data >= tap, ram.read_data, 0)

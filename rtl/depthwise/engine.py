@@ -70,7 +70,9 @@ class DepthwiseEngine(wiring.Component):
         m.d.comb += [output.job.payload.tag.clamp.eq(command.clamp), self.done.eq(output.done)]
         return m
 
-    def _walkers(self, m: Module, command: data.View) -> tuple[LineWalker, LineWalker, WindowWalker]:
+    def _walkers(
+        self, m: Module, command: data.View
+    ) -> tuple[LineWalker, LineWalker, WindowWalker]:
         window, taps = command.window, self._taps
         kernel = dict.fromkeys(_KERNEL_LOOPS, _KERNEL_BITS)
         m.submodules.weights = weights = LineWalker({**kernel, "block": SIZE_BITS})
@@ -102,7 +104,9 @@ class DepthwiseEngine(wiring.Component):
             # Every source column passes through the taps, whether or not it ends a window.
             groups = Array(Const(-(-n // taps)) for n in range(1 << _KERNEL_BITS))
             sweep = Mux(window.stride_two, 2 * window.columns + 1, window.columns + 2)
-            m.d.comb += assign(job.window, columns=sweep, kernel_columns=groups[window.kernel_columns])
+            m.d.comb += assign(
+                job.window, columns=sweep, kernel_columns=groups[window.kernel_columns]
+            )
             m.d.comb += job.tag.alternate.eq(window.stride_two)
         return weights, channels, pixels
 

@@ -28,12 +28,12 @@ POINTWISE = data.StructLayout(
 
 An output is ``clamp(((bias + sum) >> shift) + (residual << residual_shift))``, where ``>>`` floors
 and ``sum`` adds, over pairs of neighbouring lanes, ``a0 * w0 + a1 * w1 + w0 * w1``. Padding reads
-as ``zero``. The compiler folds the ``w0 * w1`` terms, zero points and rounding into the bias, modulo
-2**32. ``residual_shift`` is at most 2.
+as ``zero``. The compiler folds the ``w0 * w1`` terms, zero points and rounding into the bias,
+modulo 2**32. ``residual_shift`` is at most 2.
 
 From ``weights`` on, each target block has ``POINTWISE_CHANNEL`` for each of its lanes (only if
-``first``), then a tile for each kernel row, kernel column and source block, the last fastest. A tile
-is one word for each target lane, holding that channel's signed weights.
+``first``), then a tile for each kernel row, kernel column and source block, the last fastest. A
+tile is one word for each target lane, holding that channel's signed weights.
 
 A sum too long for the scratchpad is split over consecutive commands of one target block:
 only the ``first`` starts from the bias, and only the ``last`` writes.
@@ -59,11 +59,12 @@ DEPTHWISE = data.StructLayout(
 """A depthwise convolution: ``clamp((bias + sum((a - zero) * w)) >> shift)``, padding being zero.
 
 From ``weights`` on, each block has one word of signed weights for each kernel row and column. From
-``channels`` on, each block has four words; word n holds byte n of each lane's ``DEPTHWISE_CHANNEL``.
+``channels`` on, each block has four words: word n holds byte n of each ``DEPTHWISE_CHANNEL``.
 ``kernel_rows * ceil(kernel_columns / depthwise_taps)`` is at most ``DEPTHWISE_STEPS``.
 
 With ``reduce`` the kernel is 1x1 and all of a block's windows add into its one output.
 """
 
 DEPTHWISE_CHANNEL = data.StructLayout({"bias": signed(28), "shift": SHIFT_BITS})
-DEPTHWISE_STEPS = 16
+DEPTHWISE_STEPS = {1: 32, 3: 16}
+"""By the engine's taps."""

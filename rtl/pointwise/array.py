@@ -90,7 +90,9 @@ class SystolicArray(wiring.Component):
 
     def _marks(self, m: Module, length: int) -> list[data.View]:
         flags = dict.fromkeys(("valid", "new_tile", "new_block", "first_tile", "emit"), 1)
-        layout = data.StructLayout({**flags, "pixel": range(self._pixels), "slot": range(RESULT_SLOTS)})
+        layout = data.StructLayout(
+            {**flags, "pixel": range(self._pixels), "slot": range(RESULT_SLOTS)}
+        )
         role, entering = self.pixels.payload.role, transfer(self.pixels)
         now, latest = Signal(layout), Signal(layout)
         m.d.comb += assign(

@@ -1,0 +1,39 @@
+"""The core's engines, and their places on the scratchpad's buses."""
+
+from typing import Any
+
+from rtl.config import CoreConfig
+from rtl.depthwise import DepthwiseEngine
+from rtl.dma import LoadEngine, StoreEngine
+from rtl.isa.header import Engine
+from rtl.pointwise import PointwiseEngine
+
+READ_BUSES = (
+    ((Engine.POINTWISE, "read"),),
+    ((Engine.DEPTHWISE, "read"), (Engine.POOL, "read"), (Engine.BOXES, "read")),
+    (
+        (Engine.POINTWISE, "read_weights"),
+        (Engine.POINTWISE, "read_residual"),
+        (Engine.STORE, "read"),
+        (Engine.TABLE, "read"),
+    ),
+)
+"""Each bus's read ports, most urgent first. The array's activations never wait."""
+
+WRITERS = (Engine.LOAD, Engine.DEPTHWISE, Engine.POINTWISE, Engine.POOL, Engine.TABLE, Engine.BOXES)
+
+
+def build_engine(engine: Engine, config: CoreConfig) -> Any:
+    lanes = config.lanes
+    match engine:
+        case Engine.LOAD:
+            return LoadEngine(lanes=lanes)
+        case Engine.STORE:
+            return StoreEngine(lanes=lanes)
+        case Engine.POINTWISE:
+            pixels, dsps = config.accumulator_pixels, config.pointwise_dsps
+            return PointwiseEngine(lanes=lanes, pixels=pixels, dsps=dsps)
+        case Engine.DEPTHWISE:
+            taps, dsps = config.depthwise_taps, config.depthwise_dsps
+            return DepthwiseEngine(lanes=lanes, taps=taps, dsps=dsps)
+    return None

@@ -1,0 +1,131 @@
+"""``python -m sim.check``: each hardware module against golden, with random stalls."""
+
+import argparse
+import importlib
+import random
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from compiler.errors import UserError, exit_status
+from compiler.graph import Shape
+from compiler.job import Machine
+from compiler.program import assemble
+from rtl.config import DEFAULT_TARGET, TARGETS, Target
+from sim.cases import Case
+from sim.machine import Simulator
+
+MODULES = ("depthwise", "pointwise", "anchors", "roi_pool", "nms", "table", "core")
+DEFAULT_SEED = 1
+
+
+@dataclass
+class Verdict:
+    module: str
+    cases: int = 0
+    values: int = 0
+    cycles: int = 0
+    seconds: float = 0
+    failure: str | None = None
+
+
+def cases_of(module: str, target: Target, seed: int) -> Iterator[Case]:
+    generator = importlib.import_module(f"sim.cases.{module}").cases
+    with torch.random.fork_rng(devices=()):
+        torch.manual_seed(seed)
+        yield from generator(random.Random(seed), target.core)
+
+
+def run_case(case: Case, target: Target, machine: Machine) -> tuple[int, int]:
+    """The values compared and the cycles taken. A difference from golden is a ``UserError``."""
+    shapes = {name: Shape(*value.shape) for name, value in case.inputs.items()}
+    results, counters = assemble(case.graph, shapes, target).run(machine, case.inputs)
+    case.graph.verify(case.inputs, results)
+    return sum(result.numel() for result in results.values()), counters.cycles
+
+
+def check(
+    module: str, target: Target, seed: int = DEFAULT_SEED, vcd: Path | None = None
+) -> Verdict:
+    """Run a module's cases up to the first that fails. ``vcd`` gets the last one's waveform."""
+    verdict = Verdict(module)
+    machine = Simulator(target, seed)
+    started = time.monotonic()
+    case = None
+    for case in cases_of(module, target, seed):
+        try:
+            values, cycles = run_case(case, target, machine)
+        except UserError as error:
+            verdict.failure = f"{module}, case {case.name!r}, seed {seed}: {error}"
+            break
+        verdict.cases += 1
+        verdict.values += values
+        verdict.cycles += cycles
+    verdict.seconds = time.monotonic() - started
+    if vcd and case:
+        _record(case, target, seed, vcd)
+    return verdict
+
+
+def _record(case: Case, target: Target, seed: int, vcd: Path) -> None:
+    vcd.write_text("")
+    machine = Simulator(target, seed, vcd=vcd)
+    try:
+        run_case(case, target, machine)
+    except UserError:
+        pass  # The verdict already holds it.
+    machine.close()
+    print(f"wrote the waveform of case {case.name!r} to {vcd}", file=sys.stderr)
+
+
+def require_pass(
+    target: Target,
+    modules: Iterable[str] = MODULES,
+    seed: int = DEFAULT_SEED,
+    vcd: Path | None = None,
+) -> None:
+    """Print a table of checks, and raise at the end if any failed."""
+    print(f"{'module':<10}{'cases':>6}{'values':>11}{'cycles':>11}{'seconds':>9}  result")
+    failures: list[str] = []
+    for module in modules:
+        verdict = check(module, target, seed, None if failures else vcd)
+        result = "FAILED" if verdict.failure else "equals golden" if verdict.cases else "not built"
+        print(
+            f"{module:<10}{verdict.cases:>6}{verdict.values:>11,}{verdict.cycles:>11,}"
+            f"{verdict.seconds:>9.1f}  {result}",
+            flush=True,
+        )
+        if verdict.failure:
+            failures.append(verdict.failure)
+    if failures:
+        raise UserError("check failed: " + "; ".join(failures))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m sim.check", description=__doc__)
+    parser.add_argument("modules", nargs="*", metavar="MODULE", help=", ".join(MODULES))
+    parser.add_argument("--board", choices=TARGETS, default=DEFAULT_TARGET)
+    parser.add_argument("--seed", type=int, default=DEFAULT_SEED)
+    parser.add_argument(
+        "--vcd",
+        nargs="?",
+        const="check.vcd",
+        type=Path,
+        metavar="FILE",
+        help="write the waveform of the first failing case, or else of the last",
+    )
+    args = parser.parse_args(argv)
+    for module in set(args.modules) - set(MODULES):
+        raise UserError(f"no module {module!r}; there are {', '.join(MODULES)}")
+    if args.seed < 0:
+        raise UserError("--seed must not be negative")
+    require_pass(TARGETS[args.board], args.modules or MODULES, args.seed, args.vcd)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(exit_status(main))
