@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import torch
 
+from compiler.errors import UserError
+
 
 class Shape(NamedTuple):
     channels: int
@@ -70,3 +72,18 @@ class Graph:
         for op in self.ops:
             values[op.name] = op.golden(*(values[name] for name in op.inputs))
         return values
+
+    def verify(
+        self, inputs: Mapping[str, torch.Tensor], results: Mapping[str, torch.Tensor]
+    ) -> None:
+        """Raise, naming the first wrong element, unless every output equals golden's."""
+        values = self.golden(inputs)
+        for name in self.outputs:
+            got, wanted = results[name], values[name]
+            if len(wrong := (got != wanted).nonzero()):
+                channel, row, column = first = tuple(wrong[0].tolist())
+                raise UserError(
+                    f"the hardware differs from golden in {len(wrong)} of {wanted.numel()} values "
+                    f"of {name!r}: channel {channel}, row {row}, column {column} is "
+                    f"{int(got[first])}, not {int(wanted[first])}"
+                )
