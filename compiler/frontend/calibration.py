@@ -27,6 +27,8 @@ MIN_SAMPLES = 8
 MAX_INPUT_VALUES = 10_000_000
 """A layer's results on all samples are held at once, so large inputs get fewer samples."""
 HISTOGRAM_BINS = 1024
+CLIPPING_WEIGHT = 30
+"""Rounding errors average out in later layers; clipping takes away the strongest features."""
 FEW_VALUES = 100_000
 HEADROOM = 1.25
 """Few values understate the range that other inputs will need."""
@@ -121,7 +123,9 @@ def _least_error(span: Range, samples: Samples) -> Range:
     below = (lows - levels).relu().square() @ counts.double()
     above = (levels - highs).relu().square() @ counts.double()
     rounding = ((highs.T - lows) / 255).square() / 12 * counts.sum()
-    low, high = divmod(int((below[:, None] + above + rounding).argmin()), len(shares))
+    low, high = divmod(
+        int((CLIPPING_WEIGHT * (below[:, None] + above) + rounding).argmin()), len(shares)
+    )
     return Range(float(lows[low]), float(highs[high]))
 
 

@@ -22,7 +22,7 @@ from compiler.graph import Shape
 def fuse(traced: Traced) -> tuple[list[Layer], list[str]]:
     """Layers that each are one op, and the names that the outputs then have."""
     outputs = [value.name for value in traced.outputs]
-    layers = _needed(traced.layers, outputs)
+    layers = needed(traced.layers, outputs)
     readers = Counter([*outputs, *(name for layer in layers for name in layer.inputs)])
     fused: dict[str, Layer] = {}
     renamed: dict[str, str] = {}
@@ -49,7 +49,7 @@ def fuse(traced: Traced) -> tuple[list[Layer], list[str]]:
             fused[source.name] = replace(source, low=low, high=high)
         fused[layer.name] = layer
     separated = _separate_joins(list(fused.values()), traced.shapes)
-    return [_as_op(layer) for layer in separated], list(rename(outputs))
+    return [as_op(layer) for layer in separated], list(rename(outputs))
 
 
 def read_through_convolution(layers: Sequence[Layer], source: str, channels: int) -> list[Layer]:
@@ -61,10 +61,10 @@ def read_through_convolution(layers: Sequence[Layer], source: str, channels: int
         rest = (copy.name if name == source else name for name in layer.inputs[kept:])
         rewired.append(replace(layer, inputs=(*layer.inputs[:kept], *rest)))
     is_read = any(copy.name in layer.inputs for layer in rewired)
-    return [_as_op(copy), *rewired] if is_read else rewired
+    return [as_op(copy), *rewired] if is_read else rewired
 
 
-def _needed(layers: Sequence[Layer], outputs: Collection[str]) -> list[Layer]:
+def needed(layers: Sequence[Layer], outputs: Collection[str]) -> list[Layer]:
     names = set(outputs)
     for layer in reversed(layers):
         if layer.name in names:
@@ -111,7 +111,7 @@ def _separate_joins(layers: Sequence[Layer], shapes: Mapping[str, Shape]) -> lis
     return result
 
 
-def _as_op(layer: Layer) -> Layer:
+def as_op(layer: Layer) -> Layer:
     """An elementwise step that found nothing to fold into becomes a 1x1 convolution."""
     if not isinstance(layer, Elementwise):
         return layer

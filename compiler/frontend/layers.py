@@ -30,6 +30,9 @@ class Curve(NamedTuple):
     """Whether its results lie between 0 and 1."""
 
 
+HARDSWISH = Curve(functional.hardswish, low=-3)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Layer(ABC):
     name: str
@@ -152,6 +155,10 @@ def apply(
     function: Callable[..., Tensor], inputs: Sequence[str], values: Mapping[str, Samples]
 ) -> Samples:
     return list(map(function, *(values[name] for name in inputs)))
+
+
+def channel_peaks(samples: Samples) -> Tensor:
+    return torch.stack([sample.abs().amax((1, 2)) for sample in samples]).amax(0)
 
 
 def keep_only(values: dict[str, Samples], names: Collection[str]) -> None:

@@ -12,6 +12,7 @@ from compiler.frontend.calibration import calibrate, choose_samples
 from compiler.frontend.fitting import check_fits
 from compiler.frontend.fusion import fuse
 from compiler.frontend.quantise import Quantiser
+from compiler.frontend.refinement import refine
 from compiler.frontend.tracing import Tracer
 from compiler.frontend.values import Value
 from compiler.graph import Graph
@@ -62,6 +63,7 @@ def quantise_network(model: nn.Module, batch: torch.Tensor, target: Target) -> Q
 
     batch = batch[choose_samples(len(batch), source.sizes)]
     samples = list(batch.reshape(-1, *source.shape))
+    layers = refine(layers, {INPUT: samples}, outputs)
     quantisation = calibrate(layers, {INPUT: samples}, outputs)
     quantiser = Quantiser(
         quantisation=quantisation,

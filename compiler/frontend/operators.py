@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from compiler.frontend import kernels
-from compiler.frontend.layers import Activation, Curve, Elementwise, Excite, Join
+from compiler.frontend.layers import HARDSWISH, Activation, Curve, Elementwise, Excite, Join
 from compiler.frontend.values import Call, Unsupported, Value, as_shape
 
 Operand = Value | Tensor | float
@@ -171,7 +171,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "relu6": partial(clamp, min=0, max=6),
     "hardtanh": lambda call, source, min_val=-1, max_val=1: clamp(call, source, min_val, max_val),
     "clamp": clamp,
-    "hardswish": partial(activation, Curve(functional.hardswish, low=-3)),
+    "hardswish": partial(activation, HARDSWISH),
     "hardsigmoid": partial(activation, Curve(functional.hardsigmoid, -3, 3, is_gate=True)),
     "sigmoid": partial(activation, Curve(torch.sigmoid, -8, 8, is_gate=True)),
     "silu": partial(activation, Curve(functional.silu, low=-9)),

@@ -19,6 +19,7 @@ from compiler.frontend.layers import Convolution, Layer, Samples
 from compiler.frontend.network import for_inference
 from compiler.frontend.quantise import Quantiser
 from compiler.frontend.rcnn_parts import DETECTIONS, POOLED, PROPOSALS
+from compiler.frontend.refinement import refine
 from compiler.frontend.tracing import Tracer
 from compiler.frontend.values import Value
 from compiler.graph import Graph, Quantisation, Shape
@@ -102,13 +103,12 @@ class Rcnn:
         background = torch.tensor(self.framing.background).view(-1, 1, 1)
         # Padding has the background's bytes, and stands for the mean exactly.
         real = [((frame / 255 - self._mean) * (frame != background)) for frame in frames]
+        layers = refine(self._trunk, {IMAGE: real}, self._trunk_outputs)
         together = [list(self._maps.values())]
-        quantiser.quantisation |= calibrate(
-            self._trunk, {IMAGE: real}, self._trunk_outputs, together
-        )
+        quantiser.quantisation |= calibrate(layers, {IMAGE: real}, self._trunk_outputs, together)
         quantiser.quantisation[IMAGE] = Quantisation(1 / 255, 0)
         quantiser.real, quantiser.quantised = {IMAGE: real}, {IMAGE: frames}
-        quantiser.add_layers(self._trunk, self._trunk_outputs)
+        quantiser.add_layers(layers, self._trunk_outputs)
         trunk = parts.Trunk(self.model)
         quantiser.check_tracks(
             self._trunk_outputs, [trunk(x[None] / self._deviation) for x in real]
