@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from rtl.config import Target
 from rtl.link.uart import RATE_BITS, Receiver, Transmitter
+from rtl.sdram import Command
 from rtl.system import LEDS, System
 from sim.board.sdram import SdramModel, wire_up
 
@@ -25,6 +26,7 @@ class EmulatedBoard(wiring.Component):
     cell_read: In(16)
     cell_write: Out(16)
     store: Out(1)
+    accessing: Out(1)
     breach: Out(8)
     leds: Out(LEDS.size)
 
@@ -56,6 +58,7 @@ class EmulatedBoard(wiring.Component):
             chip.cell_read.eq(self.cell_read),
             self.cell_write.eq(chip.cell_write),
             self.store.eq(chip.store),
+            self.accessing.eq(chip.pins.command.as_value().matches(Command.READ, Command.WRITE)),
             self.breach.eq(chip.breach),
             self.leds.eq(system.leds),
         ]

@@ -1,12 +1,19 @@
 """A tiny core with the real one's ports, so that a board compiles for simulation in seconds."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
 from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.config import TARGETS
 from rtl.isa.header import Status
 from rtl.ports import BURST_BEATS, CONTROL_PORT, MEMORY_PORT, transfer
+from sim.board.emulator import Emulator
 
+TARGET = TARGETS["ulx3s-25f"]
 BYTES = BURST_BEATS * 8
 FAULTS_AT = 0x7F00
 HANGS_AT = 0x7E00
@@ -22,6 +29,9 @@ def result(content):
 class StandIn(wiring.Component):
     memory: Out(MEMORY_PORT)
     control: In(CONTROL_PORT)
+
+    def __init__(self, config=None, memory_bytes=None):
+        super().__init__()
 
     def elaborate(self, platform):
         m = Module()
@@ -68,3 +78,20 @@ class StandIn(wiring.Component):
                 with m.If(beat.all()):
                     m.next = "idle"
         return m
+
+
+@contextmanager
+def serving(emulator):
+    """Runs the emulator in a thread, and gives its port. A broken SDRAM rule is raised at the end."""
+    stop = threading.Event()
+    with closing(emulator), ThreadPoolExecutor() as pool:
+        served = pool.submit(emulator.serve, stop.is_set)
+        try:
+            yield emulator.port
+        finally:
+            stop.set()
+            served.result()
+
+
+def emulated(**options):
+    return serving(Emulator(StandIn, TARGET, clock_hz=100e6, **options))
