@@ -83,7 +83,6 @@ class Link:
         # A random start keeps replies to an earlier host from matching.
         self._tag = secrets.randbits(31)
         self._unread = b""
-        self.resent = 0
 
     def close(self) -> None:
         self._serial.close()
@@ -121,7 +120,6 @@ class Link:
                         on_reply()
                     elif sent is not None:
                         unsent.append(sent)
-                        self.resent += 1
             if time.monotonic() - answered > self.patience:
                 raise self._no_answer()
             if time.monotonic() - heard > QUIET_SECONDS:

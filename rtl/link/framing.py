@@ -4,12 +4,12 @@ from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
-from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from rtl.link.protocol import BUFFER_BYTES, CRC, CRC_BYTES, ESCAPE, ESCAPE_MASK, FLAG
 from rtl.pipeline import delay
 from rtl.ports import transfer
+from rtl.ram import Ram
 
 SYMBOL = data.StructLayout({"byte": 8, "end": 1})
 """A byte of a frame, or the mark that follows its last."""
@@ -29,10 +29,7 @@ class Deframer(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.crc = crc = CRC.create()
-        m.submodules.ram = ram = Memory(
-            shape=SYMBOL, depth=BUFFER_BYTES, init=[], attrs={"no_rw_check": 1}
-        )
-        write, read = ram.write_port(), ram.read_port()
+        m.submodules.ram = ram = Ram(SYMBOL.size, BUFFER_BYTES)
         head, checked, tail = (Signal(range(BUFFER_BYTES)) for _ in range(3))
 
         escaped, byte = Signal(), self.i.payload
@@ -46,11 +43,7 @@ class Deframer(wiring.Component):
 
         full, overflowed = delay(m, delay(m, (tail + 1)[: len(tail)]) == head), Signal()
         intact, begun = delay(m, crc.match_detected & ~overflowed), delay(m, tail != checked)
-        m.d.comb += [
-            write.addr.eq(tail),
-            write.data.eq(Cat(crc.data, crc.start)),
-            write.en.eq(crc.valid | crc.start),
-        ]
+        m.d.comb += ram.store(tail, Cat(crc.data, crc.start), when=crc.valid | crc.start)
         with m.If(crc.start):
             with m.If(intact & ~full):
                 m.d.sync += [tail.eq(tail + 1), checked.eq(tail + 1), self.dropped.eq(0)]
@@ -64,12 +57,12 @@ class Deframer(wiring.Component):
 
         fetched = Signal()
         fetch = delay(m, head != checked, reset=True) & ~fetched & ~self.o.valid
-        m.d.comb += read.addr.eq(head)
+        m.d.comb += ram.read_address.eq(head)
         m.d.sync += fetched.eq(fetch)
         with m.If(fetch):
             m.d.sync += head.eq(head + 1)
         with m.If(fetched):
-            m.d.sync += [self.o.payload.eq(read.data), self.o.valid.eq(1)]
+            m.d.sync += [self.o.payload.eq(ram.read_data), self.o.valid.eq(1)]
         with m.Elif(self.o.ready):
             m.d.sync += self.o.valid.eq(0)
         return m

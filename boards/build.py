@@ -1,0 +1,85 @@
+"""``python -m boards.build``: check the RTL, then build a bitstream."""
+
+import argparse
+import dataclasses
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from boards import flow
+from boards.board import BoardDefinition, board_names, find_board
+from compiler.errors import UserError, exit_status
+from compiler.files import write_atomically
+from rtl.config import DEFAULT_TARGET, Target
+from sim.check import require_pass
+
+LOADER = "openFPGALoader"
+REPORT = "report.json"
+CHECKED_PACKAGES = "rtl", "golden", "compiler", "sim"
+
+
+def _check(target: Target) -> None:
+    """Run the checks, unless these very sources have passed them."""
+    passed = flow.BUILDS / f"{flow.source_digest(CHECKED_PACKAGES, target)}.passed"
+    if passed.exists():
+        print("the checks have already passed on these sources")
+    else:
+        require_pass(target)
+        write_atomically(passed, b"")
+
+
+def build(name: str, board: BoardDefinition, out: Path) -> Path:
+    """Write the bitstream and its report into ``out``. Returns the bitstream's path."""
+    _check(board.target)
+    out.mkdir(parents=True, exist_ok=True)
+    # If this build fails, nobody must mistake an earlier one's result for it.
+    for file in flow.BITSTREAM, REPORT:
+        (out / file).unlink(missing_ok=True)
+
+    routed = flow.place_and_route(board, flow.synthesise_core(board))
+    bitstream = flow.pack(board, routed)
+    report = {"board": name, **flow.summarise(board, routed)}
+    write_atomically(out / REPORT, json.dumps(report, indent=2).encode() + b"\n")
+    write_atomically(out / flow.BITSTREAM, bitstream)
+    print(
+        f"{out / flow.BITSTREAM}: runs at {board.clock_mhz:g} MHz, "
+        f"routed for {report['fmax_mhz']:.1f} MHz; logs are in {routed}"
+    )
+    return out / flow.BITSTREAM
+
+
+def _run(args: argparse.Namespace) -> int:
+    board = find_board(args.board)
+    if args.seed is not None:
+        board = dataclasses.replace(board, seed=args.seed)
+    if args.program and not shutil.which(LOADER):
+        raise UserError(f"--program needs {LOADER}, which is not on PATH")
+    bitstream = build(args.board, board, args.out or Path("build", args.board))
+    if args.program:
+        command = [LOADER, "--board", board.loader_name, str(bitstream.resolve())]
+        if subprocess.run(command, check=False).returncode:
+            raise UserError(f"{LOADER} could not load {bitstream}; is the board plugged in?")
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m boards.build", description="Check the RTL, then build a bitstream."
+    )
+    parser.add_argument(
+        "--board", default=DEFAULT_TARGET, help=f"{', '.join(board_names())} (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="for top.bit and report.json (default: build/BOARD)"
+    )
+    parser.add_argument("--seed", type=int, help="for placement (default: the board's own)")
+    parser.add_argument("--program", action="store_true", help=f"then load it with {LOADER}")
+    args = parser.parse_args(argv)
+    return exit_status(lambda: _run(args))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,55 @@
+"""``fpga-rcnn selftest``: a board's memory, then each engine against golden."""
+
+import argparse
+from collections.abc import Iterator
+from itertools import islice
+
+from compiler.errors import UserError
+from fpga_rcnn import memory_test
+from fpga_rcnn.devices import find_target
+from fpga_rcnn.driver import Board
+from rtl.config import Target
+from sim.check import DEFAULT_SEED, MODULES, cases_of, run_case
+
+CASES_PER_MODULE = 4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("port", metavar="PORT", help="the board's serial port")
+    parser.add_argument(
+        "--all-memory", action="store_true", help="test every byte, which takes two minutes"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    board = Board(args.port, report_times=False)
+    name, _, memory_bytes, clock_hz = board.identity
+    print(f"{name} on {args.port}: {clock_hz / 1e6:.4g} MHz, {memory_bytes >> 20} MB")
+    target = find_target(name)
+    failed = []
+    for test, failure in _results(board, target, all_memory=args.all_memory):
+        print(f"{test:<16}{f'FAILED: {failure}' if failure else 'ok'}", flush=True)
+        if failure:
+            failed.append(test)
+    if failed:
+        raise UserError(f"the self-test failed: {', '.join(failed)}")
+    return 0
+
+
+def _results(board: Board, target: Target, *, all_memory: bool) -> Iterator[tuple[str, str | None]]:
+    with board.connect() as connection:
+        connection.require(target)
+        yield "data lines", memory_test.data_lines(connection)
+        yield "address lines", memory_test.address_lines(connection)
+        yield "memory", memory_test.random_data(connection, everywhere=all_memory)
+    for module in MODULES:
+        # A small core leaves some modules out, and they have no cases.
+        cases = list(islice(cases_of(module, target, DEFAULT_SEED), CASES_PER_MODULE))
+        try:
+            for case in cases:
+                run_case(case, target, board)
+        except UserError as error:
+            yield module, f"case {case.name!r}: {error}"
+        else:
+            if cases:
+                yield module, None
