@@ -38,7 +38,7 @@ _SOURCES = {name: _package_digest(name) for name in ("rtl", "golden", "compiler"
 
 
 def source_digest(packages: Iterable[str], *more: object) -> str:
-    """Changes with any of the packages' source files, with the tools' versions, or with ``more``."""
+    """Changes with the packages' source files, the tools' versions, or ``more``."""
     return _digest([_SOURCES[package] for package in packages], _tool_versions(), more)
 
 

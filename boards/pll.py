@@ -57,7 +57,7 @@ def choose_dividers(input_hz: float, clock_hz: float) -> Dividers:
 
 
 class Pll(wiring.Component):
-    """Drives the ``sync`` and ``sdram`` clocks, and holds every register in reset until it locks."""
+    """Drives the ``sync`` and ``sdram`` clocks, and holds the chip in reset until it locks."""
 
     reference: In(1)
     locked: Out(1)

@@ -150,8 +150,8 @@ def _counters(reply: Reply) -> Counters:
 class Board:
     """A ``compiler.job.Machine``. It holds the port only while it works.
 
-    Progress, and with ``report_times`` each run's core and link times, go to standard error. A board
-    that answers nothing for ``patience`` seconds is an error.
+    Progress, and with ``report_times`` each run's core and link times, go to standard error. A
+    board that answers nothing for ``patience`` seconds is an error.
     """
 
     def __init__(self, port: str, *, patience: float = 10, report_times: bool = True) -> None:

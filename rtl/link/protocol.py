@@ -16,7 +16,7 @@ BAUD = 3_000_000
 FLAG = 0x7E
 ESCAPE = 0x7D
 ESCAPE_MASK = 0x20
-"""A ``FLAG`` or ``ESCAPE`` inside a frame is sent as ``ESCAPE``, then itself with this bit flipped."""
+"""Inside a frame, either byte is sent as ``ESCAPE``, then itself with this bit flipped."""
 
 CRC = CRC32_ISO_HDLC(data_width=8)
 """The same as ``zlib.crc32``."""

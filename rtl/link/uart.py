@@ -1,7 +1,7 @@
 """A UART: eight data bits, no parity, one stop bit.
 
-The bit clock is a phase accumulator, so the baud rate need not divide the clock. Its step is a port,
-``rate``: a constant on a board, and as much as one bit in two cycles in a simulation.
+The bit clock is a phase accumulator, so the baud rate need not divide the clock. Its step is the
+port ``rate``: a constant on a board, and as much as one bit in two cycles in a simulation.
 """
 
 from typing import Any

@@ -82,7 +82,7 @@ class StandIn(wiring.Component):
 
 @contextmanager
 def serving(emulator):
-    """Runs the emulator in a thread, and gives its port. A broken SDRAM rule is raised at the end."""
+    """Runs it in a thread, and gives its port. A broken SDRAM rule is raised at the end."""
     stop = threading.Event()
     with closing(emulator), ThreadPoolExecutor() as pool:
         served = pool.submit(emulator.serve, stop.is_set)
