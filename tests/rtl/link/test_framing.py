@@ -50,10 +50,10 @@ def test_damage_at_any_byte_drops_that_frame_alone():
 
 
 def test_a_frame_that_does_not_fit_is_dropped_whole(monkeypatch):
-    monkeypatch.setattr(framing, "BUFFER_BYTES", 32)
-    for length in range(10, 40):
+    monkeypatch.setattr(framing, "BUFFER_BYTES", 64)
+    for length in range(46, 68):
         arrived = deframe(encode(AWKWARD) + encode(bytes(length)))
-        assert arrived == [AWKWARD, bytes(length)][: 2 if length <= 16 else 1]
+        assert arrived == [AWKWARD, bytes(length)][: 2 if length <= 48 else 1]
 
 
 def test_frames_are_what_the_host_would_send():
