@@ -28,6 +28,7 @@ from rtl.isa import boxes as isa
 
 MAX_CLASSES = 1 << isa.LABEL_BITS
 MAX_CANDIDATES = (1 << isa.COUNT_BITS) - 1
+ANCHORS_IN_ROW = 512
 _BYTES = torch.arange(isa.TABLE_ENTRIES)
 
 
@@ -40,7 +41,8 @@ def _at_most(op: Op, what: str, number: int, limit: int) -> None:
 class Anchors(Op):
     """Every anchor of a grid, as four int32 corners in 16 channels. It has no inputs.
 
-    Lengths are in any one unit, and pairs give x before y.
+    Lengths are in any one unit, and pairs give x before y. The result is cut into rows of
+    ``ANCHORS_IN_ROW``, whatever the grid, and the last is filled as if the grid went on.
     """
 
     rows: int
@@ -56,24 +58,30 @@ class Anchors(Op):
     def __post_init__(self) -> None:
         _at_most(self, "anchor shapes", len(self.halves), isa.MAX_SHAPES)
         _at_most(self, "cells a side", max(self.rows, self.columns), 1 << isa.GRID_BITS)
-        centre = self.origin + max(self.columns * self.stride[0], self.rows * self.stride[1])
+        rows = self.rows + math.ceil(self.shape().columns / (self.columns * len(self.halves)))
+        centre = self.origin + max(self.columns * self.stride[0], rows * self.stride[1])
         reach = max(centre, int(self.halves.max()), *(self.bounds or ()))
         if reach >> (isa.ANCHOR_BITS - 2) or max(self.origin, *self.stride) >> isa.STRIDE_BITS:
             raise UserError(f"{self.name}: the anchors reach beyond the generator's range")
 
+    @property
+    def count(self) -> int:
+        return self.rows * self.columns * len(self.halves)
+
     def shape(self, *inputs: Shape) -> Shape:
-        return Shape(16, self.rows, self.columns * len(self.halves))
+        return Shape(16, math.ceil(self.count / ANCHORS_IN_ROW), min(self.count, ANCHORS_IN_ROW))
 
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
+        _, rows, columns = self.shape()
+        grid_rows = math.ceil(rows * columns / (self.columns * len(self.halves)))
         corners = anchors(
-            self.rows, self.columns, self.halves, self.stride, self.origin, self.bounds
+            grid_rows, self.columns, self.halves, self.stride, self.origin, self.bounds
         )
-        return as_value(corners.int().view(self.rows, -1, 4))
+        return as_value(corners[: rows * columns].int().view(rows, columns, 4))
 
-    @staticmethod
-    def corners(value: torch.Tensor) -> torch.Tensor:
+    def corners(self, value: torch.Tensor) -> torch.Tensor:
         """A result as (anchors, 4)."""
-        return as_numbers(value, torch.int32).flatten(0, 1)
+        return as_numbers(value, torch.int32).flatten(0, 1)[: self.count]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

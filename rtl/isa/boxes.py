@@ -74,14 +74,15 @@ THRESHOLD = data.StructLayout(
 )
 """An IoU as a fraction, with ``sum`` its numerator plus its denominator."""
 
-TENSOR = data.StructLayout(dict.fromkeys(("address", "row_stride", "block_stride"), ADDRESS_BITS))
+TENSOR = data.StructLayout({"address": ADDRESS_BITS, "row_step": ADDRESS_BITS})
+"""Words of [row][block][column]; ``row_step`` is from a row's last cell to the next row's first."""
 
 
 class Operation(enum.IntEnum, shape=3):
     TABLES = 0
-    """Load ``count`` words of ``TABLE_ENTRY`` from ``address``."""
+    """Load ``count`` words of ``TABLE_ENTRY``."""
     SHAPES = 1
-    """Load ``count`` words of ``HALF_EXTENTS`` from ``address``."""
+    """Load ``count`` words of ``HALF_EXTENTS``."""
     ANCHORS = 2
     """Write ``count`` anchors from index ``first`` on, as four 32-bit numbers each."""
     COLLECT = 3
@@ -89,16 +90,16 @@ class Operation(enum.IntEnum, shape=3):
     SORT = 4
     """The same by falling ``key``; those with equal keys keep their order."""
     SELECT = 5
-    """Decode, filter and suppress the candidates at ``address``, into a list of ``limit`` boxes."""
+    """Decode, filter and suppress ``count`` candidates, into a list of ``limit`` boxes."""
 
 
 class Source(enum.IntEnum, shape=2):
     """Where candidates come from or, for ``SELECT``, where they first came from."""
 
-    CANDIDATES = 0
-    """Those that were last written, at ``address``."""
+    WORDS = 0
+    """``count`` words, as they are."""
     LIST = 1
-    """``count`` words of ``BOX_NOTE`` at ``address``. Their boxes are taken as they are."""
+    """``count`` words of ``BOX_NOTE``. Their boxes are taken as they are."""
     RPN = 2
     """One for each channel of ``count`` cells of logits, decoded against its anchor."""
     HEAD = 3
@@ -116,17 +117,19 @@ class Key(enum.IntEnum, shape=2):
 SCAN = data.StructLayout(
     {
         "key": Key,
-        "logits": TENSOR,
+        "source": TENSOR,
         "deltas": TENSOR,
         "columns": GRID_BITS + 1,
         "channels": LABEL_BITS + 1,
         "min_score": SCORE_BITS + 1,
     }
 )
+"""What to read, for all but ``ANCHORS`` and ``SELECT``. Plain words are a channel of one column."""
 
 SELECTION = data.StructLayout(
     {
         "grid": GRID,
+        "candidates": ADDRESS_BITS,
         "boxes": ADDRESS_BITS,
         "image_size": ADDRESS_BITS,
         "min_size": CORNER_BITS - 1,
@@ -139,8 +142,8 @@ BOXES = data.StructLayout(
     {
         "operation": Operation,
         "source": Source,
-        "address": ADDRESS_BITS,
         "count": COUNT_BITS,
+        "recount": 1,
         "target": ADDRESS_BITS,
         "target_stride": ADDRESS_BITS,
         "limit": COUNT_BITS,
@@ -153,4 +156,7 @@ BOXES = data.StructLayout(
         ),
     }
 )
-"""``target_stride`` parts a list's two rows or, with 8 lanes, an anchor's two blocks."""
+"""``target_stride`` parts a list's two rows or, with 8 lanes, an anchor's two blocks.
+
+With ``recount``, ``count`` is the number of candidates that were last written.
+"""

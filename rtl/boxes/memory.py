@@ -1,0 +1,87 @@
+"""How the engine's parts reach the scratchpad and their tables."""
+
+from typing import Any
+
+from amaranth.hdl import Module, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from rtl.isa.boxes import BOX, TABLE_ENTRIES, TABLE_ENTRY
+from rtl.isa.operands import ADDRESS_BITS
+from rtl.pipeline import Queue
+from rtl.ports import read_port, transfer
+
+WORD_BITS = BOX.size
+READS_IN_FLIGHT = 8
+
+REQUEST = data.StructLayout({"address": ADDRESS_BITS, "lane": 4})
+REPLY = data.StructLayout({"word": WORD_BITS, "byte": 8})
+READ = wiring.Signature(
+    {"request": Out(stream.Signature(REQUEST)), "reply": In(stream.Signature(REPLY))}
+)
+"""A word's low eight bytes, and the byte in ``lane``. A reply stays for a cycle after it is taken."""
+
+WRITE = stream.Signature(data.StructLayout({"address": ADDRESS_BITS, "word": WORD_BITS}))
+
+TABLE_WRITE = data.StructLayout({"valid": 1, "index": range(TABLE_ENTRIES), "entry": TABLE_ENTRY})
+
+
+def look_up(m: Module, load: data.View, column: Value, index: Value, enable: Value) -> Signal:
+    """Entry ``index`` of a table of what ``column`` held in each ``load``, two enabled cycles on."""
+    m.submodules.table = table = Memory(shape=len(column), depth=TABLE_ENTRIES, init=[])
+    write, read = table.write_port(), table.read_port()
+    entry = Signal(len(column), reset_less=True)
+    m.d.comb += [write.en.eq(load.valid), write.addr.eq(load.index), write.data.eq(column)]
+    m.d.comb += [read.en.eq(enable), read.addr.eq(index)]
+    with m.If(enable):
+        m.d.sync += entry.eq(read.data)
+    return entry
+
+
+class Reader(wiring.Component):
+    """Shares one read port, a word every other cycle. Earlier clients go first."""
+
+    def __init__(self, *, lanes: int, clients: int) -> None:
+        self._lanes = lanes
+        super().__init__({"clients": In(READ).array(clients), "read": Out(read_port(lanes))})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        clients, address, words = self.clients, self.read.address, self.read.data
+        tag_layout = data.StructLayout({"client": len(clients), "lane": range(self._lanes)})
+        m.submodules.tags = tags = Queue(tag_layout, READS_IN_FLIGHT)
+
+        tag, wanted = Signal(tag_layout, reset_less=True), Signal(ADDRESS_BITS, reset_less=True)
+        free = ~address.valid & ~tags.i.valid
+        m.d.comb += [address.payload.eq(wanted), tags.i.payload.eq(tag)]
+        for port in (address, tags.i):
+            with m.If(port.ready):
+                m.d.sync += port.valid.eq(0)
+        with m.If(free):
+            for n, client in enumerate(clients):
+                with (m.Elif if n else m.If)(client.request.valid):
+                    m.d.comb += client.request.ready.eq(1)
+                    m.d.sync += [
+                        wanted.eq(client.request.payload.address),
+                        tag.lane.eq(client.request.payload.lane),
+                        tag.client.eq(1 << n),
+                        address.valid.eq(1),
+                        tags.i.valid.eq(1),
+                    ]
+
+        reply, owner = Signal(REPLY, reset_less=True), Signal(len(clients))
+        empty = ~owner.any()
+        m.d.comb += [words.ready.eq(empty & tags.o.valid), tags.o.ready.eq(empty & words.valid)]
+        for n, client in enumerate(clients):
+            m.d.comb += [client.reply.payload.eq(reply), client.reply.valid.eq(owner[n])]
+            with m.If(client.reply.ready):
+                m.d.sync += owner[n].eq(0)
+        with m.If(empty):
+            m.d.sync += [
+                reply.word.eq(words.payload),
+                reply.byte.eq(words.payload[tags.o.payload.lane]),
+            ]
+        with m.If(transfer(words)):
+            m.d.sync += owner.eq(tags.o.payload.client)
+        return m
