@@ -133,7 +133,7 @@ class Group:
 
     def ring_rows(self, name: str, bands: Sequence[Band]) -> int:
         """Room for what a band reads and, unless lean, for the next band to be made meanwhile."""
-        live = fresh = 0
+        live, fresh = 1, 0
         for index, (made, oldest) in enumerate(bands):
             rows = made[name]
             live = max(live, rows.stop - min(oldest.get(name, rows.start), rows.start))

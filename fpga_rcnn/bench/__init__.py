@@ -1,0 +1,1 @@
+"""What ``fpga-rcnn bench`` measures, and what it compares that with."""

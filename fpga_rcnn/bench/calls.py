@@ -1,0 +1,85 @@
+"""How long the calls that users make take on this computer, and how that grows with the job."""
+
+import multiprocessing
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import fpga_rcnn
+from compiler.ops.boxes import Propose
+from compiler.program import assemble
+from fpga_rcnn.bench.workloads import MOBILENET, Workload, compiled_workload, untrained
+from fpga_rcnn.detector import Detector
+from fpga_rcnn.devices import find_target
+from fpga_rcnn.images import read_image, sample_photo
+from fpga_rcnn.models import SHIPPED_DETECTOR
+from rtl.config import DEFAULT_TARGET
+
+GROWTH = 10
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _shipped() -> Detector:
+    detector = fpga_rcnn.load(SHIPPED_DETECTOR)
+    assert isinstance(detector, Detector)
+    return detector
+
+
+def call_times() -> Iterator[tuple[str, float]]:
+    command = [sys.executable, "-m", "fpga_rcnn", "--help"]
+    yield "fpga-rcnn --help", seconds(partial(subprocess.run, command, capture_output=True))
+    yield "compile MobileNetV2", seconds(partial(fpga_rcnn.compile, *untrained(MOBILENET)))
+    yield "load the detector", seconds(_shipped)
+    detector, photo = _shipped(), read_image(sample_photo())
+    with tempfile.TemporaryDirectory() as folder:
+        yield "save it", seconds(partial(detector.save, Path(folder, "model.safetensors")))
+    yield "schedule it", seconds(partial(detector.runner.program, detector.input_shapes))
+    for device in "golden", "rtl":
+        yield f"detect on {device}, first", seconds(partial(detector.detect, photo, device))
+        yield f"detect on {device}, again", seconds(partial(detector.detect, photo, device))
+
+
+def growth() -> Iterator[tuple[str, float, float]]:
+    """The time and peak memory of scheduling and golden on ten times the job, over the usual's."""
+    detector = _shipped()
+    usual = compiled_workload(detector)
+    ops = [replace(op, limit=op.limit * GROWTH) if isinstance(op, Propose) else op for op in usual.graph.ops]
+    side = round(detector.framing.min_size * GROWTH**0.5)
+    detector.framing = replace(detector.framing, min_size=side, max_size=side)
+    jobs = {
+        "pixels": (compiled_workload(detector), 1),
+        "proposals": (usual._replace(graph=replace(usual.graph, ops=tuple(ops))), 1),
+        "images": (usual, GROWTH),
+    }
+    base_time, base_memory = _footprint(usual, 1)
+    for name, job in jobs.items():
+        elapsed, memory = _footprint(*job)
+        yield name, elapsed / base_time, memory / base_memory
+
+
+def _footprint(work: Workload, images: int) -> tuple[float, int]:
+    # Only a fresh process has a peak of its own; a spawned one would inherit this one's.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_work_alone, work, images).result()
+
+
+def _work_alone(work: Workload, images: int) -> tuple[float, int]:
+    def job() -> None:
+        program = assemble(work.graph, work.input_shapes, find_target(DEFAULT_TARGET))
+        for _ in range(images):
+            program.job(work.inputs)
+            work.graph.golden(work.inputs)
+
+    return seconds(job), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

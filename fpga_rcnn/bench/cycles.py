@@ -1,0 +1,61 @@
+"""One network on the RTL, beside its bounds and its peers."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from compiler.errors import UserError
+from compiler.job import Counters
+from compiler.program import Program
+from fpga_rcnn.bench.bounds import SYSTOLIC_SIDE, Bounds, bounds, systolic_cycles
+from fpga_rcnn.bench.workloads import Workload
+from fpga_rcnn.devices import Runner
+
+
+class Measurement(NamedTuple):
+    program: Program
+    counters: Counters
+    bounds: Bounds
+    systolic: int
+
+
+def measure(work: Workload, board: str) -> Measurement:
+    """Run on the RTL, which must equal golden."""
+    runner, shapes = Runner(work.graph, board), work.input_shapes
+    counters = runner.run(work.inputs, "rtl").counters
+    assert counters is not None
+    limits = bounds(work.graph, shapes, runner.target)
+    return Measurement(runner.program(shapes), counters, limits, systolic_cycles(work.graph, shapes))
+
+
+def routed_clock(builds: Path, board: str) -> float | None:
+    """The clock in MHz of the board's bitstream, if one has been built."""
+    path = builds / board / "report.json"
+    if not path.exists():
+        return None
+    try:
+        return float(json.loads(path.read_bytes())["clock_mhz"])
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{path} is not a build's report") from None
+
+
+def describe(measured: Measurement, clock_mhz: float | None) -> dict[str, str]:
+    program, counters, limits, systolic = measured
+    cycles = counters.cycles
+
+    def beside(other: int) -> str:
+        return f"{other:,} (ours is {cycles / max(other, 1):.2f}x)"
+
+    use = (f"{e.name.lower()} {busy / cycles:.0%}" for e, busy in counters.busy.items() if busy)
+    return {
+        "cycles": f"{cycles:,}, simulated, equal to golden",
+        "compiler's estimate": f"{program.cycles:,} ({program.cycles / cycles - 1:+.1%})",
+        "bound, block by block": beside(limits.by_block),
+        "bound, as one block": beside(limits.whole),
+        f"plain {SYSTOLIC_SIDE}x{SYSTOLIC_SIDE} array": f"{beside(systolic)}, SCALE-Sim's formula",
+        "engines in use": ", ".join(use),
+        "bytes moved": f"{program.bytes_moved:,}",
+        "frames a second": f"{clock_mhz * 1e6 / cycles:.1f} at the build's {clock_mhz:g} MHz"
+        if clock_mhz
+        else "unknown: no bitstream has been built for this board",
+    }

@@ -1,0 +1,87 @@
+"""``fpga-rcnn bench``: cycles on the RTL beside bounds and peers, and the time that calls take."""
+
+import argparse
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from fpga_rcnn.bench import vela
+from fpga_rcnn.bench.calls import GROWTH, call_times, growth
+from fpga_rcnn.bench.cycles import describe, measure, routed_clock
+from fpga_rcnn.bench.timeline import draw_timeline
+from fpga_rcnn.bench.workloads import HEADLINE, MOBILENET, OTHERS, workload
+from rtl.config import DEFAULT_TARGET, TARGETS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "networks",
+        nargs="*",
+        metavar="NETWORK",
+        help="detector, a compiled .safetensors file, or a timm model as NAME or NAME:SIDE "
+        "(default: MobileNetV2 and the detector, and then the time of each call)",
+    )
+    parser.add_argument(
+        "--board",
+        action="append",
+        choices=TARGETS,
+        help=f"may be repeated (default: {DEFAULT_TARGET}, and axi too for MobileNetV2)",
+    )
+    parser.add_argument("--others", action="store_true", help=f"measure {', '.join(OTHERS)}")
+    parser.add_argument("--calls", action="store_true", help="time each call")
+    parser.add_argument(
+        "--growth", action="store_true", help=f"time {GROWTH} times the pixels, proposals and images"
+    )
+    parser.add_argument("--tflite", type=Path, metavar="FILE", help="run Arm's Vela on this model")
+    parser.add_argument(
+        "--builds",
+        type=Path,
+        default=Path("build"),
+        metavar="DIR",
+        help="where BOARD/report.json gives the clock (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("build", "bench"),
+        metavar="DIR",
+        help="for the timelines (default: %(default)s)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    everything = not (args.networks or args.others or args.calls or args.growth)
+    live = vela.estimates(args.tflite) if args.tflite else None
+    rows = _rows(args, everything)
+    clocks = {board: routed_clock(args.builds, board) for _, board in rows}
+    for name, _ in rows:
+        # A bad name is reported before minutes of simulation.
+        workload(name)
+    for index, (name, board) in enumerate(rows, 1):
+        title = f"{name} on {board}"
+        measured = measure(workload(name), board)
+        stem = re.sub(r"\W+", "-", f"{index} {Path(name).name} {board}")
+        picture = args.out / f"{stem}.png"
+        draw_timeline(measured.program, measured.counters.cycles, title, picture)
+        _show(title, describe(measured, clocks[board]) | {"timeline": str(picture)})
+    if live or any(name == MOBILENET for name, _ in rows):
+        source = f"{args.tflite}, run now" if live else f"MobileNetV2, as recorded from {vela.RECORDED_VERSION}"
+        cycles = {mode: f"{count:,}" for mode, count in (live or vela.RECORDED).items()}
+        _show(f"Ethos-U65-256 cycles, Vela's estimate for {source}", cycles)
+    if everything or args.calls:
+        _show("seconds on this computer", {call: f"{taken:.2f}" for call, taken in call_times()})
+    if args.growth:
+        ratios = {name: f"{t:.1f}x the time, {m:.1f}x the peak memory" for name, t, m in growth()}
+        _show(f"scheduling and golden, with {GROWTH} times the", ratios)
+    return 0
+
+
+def _rows(args: argparse.Namespace, everything: bool) -> list[tuple[str, str]]:
+    if everything and not args.board:
+        return list(HEADLINE)
+    names = dict(HEADLINE) if everything else [*args.networks, *(OTHERS if args.others else ())]
+    return [(name, board) for name in names for board in args.board or [DEFAULT_TARGET]]
+
+
+def _show(title: str, lines: Mapping[str, str]) -> None:
+    print(title, *(f"  {label:26}{text}" for label, text in lines.items()), "", sep="\n", flush=True)
