@@ -31,7 +31,7 @@ def kernel_steps(window: Window, core: CoreConfig) -> int:
 def depthwise_step(
     op: Depthwise, sources: Sequence[Layout], shape: Shape, core: CoreConfig
 ) -> Step:
-    fits = kernel_steps(Window.of(op, sources[0]), core) <= DEPTHWISE_STEPS
+    fits = kernel_steps(Window.of(op, sources[0]), core) <= DEPTHWISE_STEPS[core.depthwise_taps]
     return (DepthwiseStep if fits else DiagonalStep)(op, sources, shape, core)
 
 
