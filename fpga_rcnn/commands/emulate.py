@@ -12,6 +12,7 @@ from fpga_rcnn.models import SHIPPED_DETECTOR
 from rtl.config import DEFAULT_TARGET
 from rtl.core import Core
 from sim.board.emulator import Emulator
+from sim.board.top import Fpga
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +35,8 @@ def run(args: argparse.Namespace) -> int:
     if not args.cold:
         model = load(args.model or SHIPPED_DETECTOR, board.target.name)
         resident = model.runner.program(model.input_shapes).resident
-    emulator = Emulator(
-        Core, board.target, clock_hz=board.clock_hz, resident=resident, real_baud=args.cold
-    )
+    fpga = Fpga.around(Core, board.target, clock_hz=board.clock_hz)
+    emulator = Emulator(fpga, resident=resident, real_baud=args.cold)
     with closing(emulator), suppress(KeyboardInterrupt):
         print(emulator.port, flush=True)
         print(f"emulating {args.board}; press Ctrl-C to stop", file=sys.stderr)

@@ -1,7 +1,6 @@
 """A simulated board behind a pseudo-terminal."""
 
 import ctypes
-import inspect
 import os
 import pty
 import select
@@ -11,16 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from amaranth.lib import wiring
 
 from compiler.errors import UserError
 from compiler.job import Segment
-from rtl.config import Target
 from rtl.link.protocol import BAUD
 from rtl.link.uart import bit_rate
 from rtl.system import LEDS
-from sim.board.sdram import Breach
-from sim.board.top import EmulatedBoard
+from sim.board.sdram import CHIP_BYTES, Breach
+from sim.board.top import EmulatedBoard, Fpga
 from sim.compiled import load_model
 
 SLICE_CYCLES = 2048
@@ -39,32 +36,24 @@ class _Traffic(ctypes.Structure):
 
 
 class Emulator:
-    """The system around ``core(target.core, memory_bytes)``, with ``port`` as its serial port.
+    """A board whose serial port is ``port``.
 
     Memory starts as noise, then ``resident``. Without ``real_baud``, a bit takes two cycles.
     """
 
     def __init__(
-        self,
-        core: Callable[..., wiring.Component],
-        target: Target,
-        *,
-        clock_hz: float,
-        resident: Iterable[Segment] = (),
-        real_baud: bool = False,
+        self, fpga: Fpga, *, resident: Iterable[Segment] = (), real_baud: bool = False
     ) -> None:
-        size = target.memory.size_bytes
+        clock_hz, harness = fpga.clock_hz, Path(__file__).with_name("harness.cpp")
         self._library = load_model(
-            lambda: EmulatedBoard(core(target.core, size), target, clock_hz=clock_hz),
-            Path(__file__).with_name("harness.cpp"),
-            key=repr((inspect.getsource(core), target, clock_hz)),
+            lambda: EmulatedBoard(fpga), harness, key=repr((fpga.key, clock_hz))
         )
         self._library.create.restype = ctypes.c_void_p
         baud = BAUD if real_baud else clock_hz / SHORTEST_BIT_CYCLES
         rate = ctypes.c_uint64(bit_rate(baud, clock_hz))
         self._board = ctypes.c_void_p(self._library.create(rate))
 
-        self._memory = np.frombuffer(bytearray(np.random.default_rng(0).bytes(size)), np.uint8)
+        self._memory = np.random.default_rng(0).integers(256, size=CHIP_BYTES, dtype=np.uint8)
         for address, content in resident:
             self._memory[address : address + len(content)] = np.frombuffer(content, np.uint8)
 
@@ -105,7 +94,7 @@ class Emulator:
         if traffic.breach:
             rule = Breach(traffic.breach).name
             raise UserError(f"the SDRAM's rule {rule} was broken before cycle {self.cycles:,}")
-        self.leds = LEDS.from_bits(traffic.leds)
+        leds = LEDS.from_bits(traffic.leds)
         moved = incoming or traffic.received or traffic.accesses
-        active = moved or self.leds.busy or not self.leds.memory_ready
+        active = moved or leds.busy or not leds.memory_ready
         return incoming[traffic.sent :], outgoing.raw[: traffic.received], bool(active)

@@ -15,6 +15,7 @@ from rtl.pipeline import delay
 from rtl.sdram import SDRAM_PINS
 
 BANKS, ROW_BITS, COLUMN_BITS = 4, 13, 9
+CHIP_BYTES = 2 * BANKS << ROW_BITS + COLUMN_BITS
 BURST, CAS_LATENCY, MODE = 4, 3, 0x032
 """The only mode that is modelled: sequential bursts of four, for reads and writes."""
 
@@ -83,7 +84,8 @@ class SdramModel(wiring.Component):
             m.d.sync += self.breach.eq(breach)
 
     def _is(self, *commands: str) -> Value:
-        return (~self.pins.command.as_value()).matches(*commands)
+        """With CKE low, the chip takes no commands."""
+        return (~self.pins.command.as_value()).matches(*commands) & self.pins.clock_enable
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -154,7 +156,7 @@ class SdramModel(wiring.Component):
             self._forbid(m, breach, condition)
 
     def _check_chip(self, m: Module) -> None:
-        pins, command = self.pins, ~self._is(NOP)
+        pins, command = self.pins, self.pins.clock_enable & ~self._is(NOP)
         started, precharged, mode_set = Signal(), Signal(), Signal()
         refreshes = Signal(range(FIRST_REFRESHES + 1))
         initialised = mode_set & (refreshes == FIRST_REFRESHES)
@@ -175,7 +177,7 @@ class SdramModel(wiring.Component):
             m.d.sync += owed.eq(owed + 1)
 
         for breach, condition in {
-            Breach.POWER_UP_PAUSE: pausing & (command | pins.clock_enable | ~pins.mask),
+            Breach.POWER_UP_PAUSE: pausing & (pins.clock_enable | started & ~pins.mask),
             Breach.INITIALISATION_ORDER: command & ~delay(m, pins.clock_enable)
             | self._is(REFRESH, SET_MODE) & ~precharged
             | self._is(ACTIVATE) & ~initialised,
@@ -188,10 +190,3 @@ class SdramModel(wiring.Component):
             Breach.REFRESH_OVERDUE: owed > MOST_REFRESHES_OWED * interval,
         }.items():
             self._forbid(m, breach, condition)
-
-
-def wire_up(m: Module, controller_pins: Any, chip: SdramModel) -> None:
-    """Join a controller to the model, through the registers of the FPGA's I/O cells."""
-    for name, member in SDRAM_PINS.members.items():
-        near, far = getattr(controller_pins, name), getattr(chip.pins, name)
-        m.d.sync += far.eq(near) if member.flow == Out else near.eq(far)

@@ -7,6 +7,7 @@ from amaranth.sim import Simulator
 from rtl import sdram
 from rtl.ports import BURST_BEATS
 from sim.board import sdram as model
+from sim.board.top import io_registers
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +28,7 @@ def serve(requests, *, clock_hz, stall=0.0):
     m = Module()
     m.submodules.controller = controller = sdram.SdramController(clock_hz=clock_hz)
     m.submodules.chip = chip = model.SdramModel(clock_hz=clock_hz)
-    model.wire_up(m, controller.pins, chip)
+    io_registers(m, controller.pins, chip.pins)
     port, rng, cells, beats, written = controller.memory, random.Random(0), {}, [], []
     writes = [data for _, _, data in requests if data]
 

@@ -12,6 +12,7 @@ from rtl.config import TARGETS
 from rtl.isa.header import Status
 from rtl.ports import BURST_BEATS, CONTROL_PORT, MEMORY_PORT, transfer
 from sim.board.emulator import Emulator
+from sim.board.top import Fpga
 
 TARGET = TARGETS["ulx3s-25f"]
 BYTES = BURST_BEATS * 8
@@ -94,4 +95,4 @@ def serving(emulator):
 
 
 def emulated(**options):
-    return serving(Emulator(StandIn, TARGET, clock_hz=100e6, **options))
+    return serving(Emulator(Fpga.around(StandIn, TARGET, clock_hz=100e6), **options))
