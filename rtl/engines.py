@@ -7,6 +7,8 @@ from rtl.depthwise import DepthwiseEngine
 from rtl.dma import LoadEngine, StoreEngine
 from rtl.isa.header import Engine
 from rtl.pointwise import PointwiseEngine
+from rtl.roi_pool import PoolEngine
+from rtl.table import TableEngine
 
 READ_BUSES = (
     ((Engine.POINTWISE, "read"),),
@@ -36,4 +38,8 @@ def build_engine(engine: Engine, config: CoreConfig) -> Any:
         case Engine.DEPTHWISE:
             taps, dsps = config.depthwise_taps, config.depthwise_dsps
             return DepthwiseEngine(lanes=lanes, taps=taps, dsps=dsps)
+        case Engine.POOL:
+            return PoolEngine(lanes=lanes, general_layers=config.general_layers)
+        case Engine.TABLE:
+            return TableEngine(lanes=lanes)
     return None

@@ -8,6 +8,7 @@ import torch
 
 from compiler.errors import UserError
 from compiler.graph import Graph, Op, Shape
+from compiler.lowering import pool, table
 from compiler.lowering.depthwise import AverageStep, ConcatStep, ScaleStep, depthwise_step
 from compiler.lowering.layout import Layout
 from compiler.lowering.pixels import Patches, wants_patches
@@ -22,6 +23,8 @@ STEPS: dict[type[Op], Callable[[Any, Sequence[Layout], Shape, CoreConfig], Step]
     ChannelScale: ScaleStep,
     GlobalAverage: AverageStep,
     Concat: ConcatStep,
+    **pool.STEPS,
+    **table.STEPS,
 }
 
 

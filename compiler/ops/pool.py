@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
+from compiler.box_lists import as_numbers, pack_boxes
 from compiler.errors import UserError
 from compiler.graph import Op, Shape
 from golden.max_pool import max_pool
+from golden.nms import Boxes
 from golden.roi_align import roi_align
 from golden.roi_pool import roi_levels, roi_pool, scale_corners
 from rtl.isa.pool import (
@@ -25,6 +27,12 @@ from rtl.isa.pool import (
 
 MAX_KERNEL = (1 << POOL_AXIS["kernel"].width) - 1
 MAX_STRIDE_BITS = (1 << POOL["shift"].width) - 1 - FRACTION_BITS
+
+
+def box_list(corners: torch.Tensor) -> torch.Tensor:
+    """The input of an RoI op, from whole-number corners in sixteenths of a pixel."""
+    nothing = corners.new_zeros(len(corners))
+    return pack_boxes(Boxes(corners, nothing, nothing), len(corners))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -102,7 +110,7 @@ class RoiOp(Op):
 
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
         boxes, *maps = inputs
-        corners = boxes[:, 0].T.contiguous().view(torch.int16).long()
+        corners = as_numbers(boxes, torch.int16)[0]
         corners = functional.pad(corners, (0, 0, 0, -len(corners) % BOXES_PER_ROW))
         levels = roi_levels(corners, [area << AREA_SHIFT for area in self.area_thresholds])
         pooled = torch.empty((len(corners), len(maps[0]), *self.size), dtype=torch.uint8)

@@ -59,7 +59,7 @@ From ``boxes`` on, the low bytes of ``box_count`` words, at least one, are x1, y
 16-bit numbers. Boxes of zeros fill up the last row. Corners are divided by ``2**shift``, rounding
 half away from zero, to give cells, or sixteenths of a cell for RoIAlign. A box is passed over
 unless ``width * height >> AREA_SHIFT`` is from ``least_area`` to ``greatest_area``. A core without
-general layers takes every box, and no source in a ring.
+general layers takes every box, steps 16 words between bins, and takes no source in a ring.
 
 RoIAlign takes one sample on each axis of a bin, or ``two_samples``. A box of zeros is ``zero``.
 
