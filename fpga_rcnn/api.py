@@ -35,12 +35,14 @@ def compile(
     """
     if not isinstance(model, nn.Module):
         raise UserError(f"the model must be an nn.Module, not a {type(model).__name__}")
+    compiled: Network | Detector
     if isinstance(model, FasterRCNN):
-        return _compile_detector(model, calibration, board, classes)
-    if classes is not None:
+        compiled = _compile_detector(model, calibration, board, classes)
+    elif classes is None:
+        compiled = _compile_network(model, calibration, board)
+    else:
         raise UserError("only a FasterRCNN takes class names")
-    graph, signature, errors = quantise_network(model, _as_batch(calibration), find_target(board))
-    return Network(graph, asdict(signature), board, errors)
+    return compiled
 
 
 def load(path: str | PathLike[str], board: str | None = None) -> Network | Detector:
@@ -48,6 +50,11 @@ def load(path: str | PathLike[str], board: str | None = None) -> Network | Detec
     graph, details = load_model(Path(path))
     kind = Detector if details["kind"] == Detector.kind else Network
     return kind(graph, details["interface"], board or details["board"], details["errors"])
+
+
+def _compile_network(model: nn.Module, calibration: Iterable[Any], board: str) -> Network:
+    graph, signature, errors = quantise_network(model, _as_batch(calibration), find_target(board))
+    return Network(graph, asdict(signature), board, errors)
 
 
 def _compile_detector(

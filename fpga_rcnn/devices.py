@@ -8,6 +8,7 @@ import torch
 from compiler.errors import UserError
 from compiler.graph import Graph, Shape
 from compiler.job import Counters, Machine
+from compiler.program import Program, assemble
 from rtl.config import DEFAULT_TARGET, TARGETS, Target
 
 DEFAULT_DEVICE = "rtl"
@@ -30,6 +31,7 @@ def find_target(board: str) -> Target:
 
 
 def open_machine(device: str, target: Target) -> Machine:
+    # Imported only when wanted: golden needs neither the RTL nor a serial port.
     if device == "rtl":
         from sim.machine import Simulator
 
@@ -45,7 +47,7 @@ class Runner:
     def __init__(self, graph: Graph, board: str = DEFAULT_TARGET) -> None:
         self.graph = graph
         self.target = find_target(board)
-        self._programs = {}
+        self._programs: dict[tuple[Shape, ...], Program] = {}
         self._machines: dict[str, Machine] = {}
 
     def with_graph(self, graph: Graph) -> "Runner":
@@ -54,9 +56,7 @@ class Runner:
         other._machines = self._machines
         return other
 
-    def program(self, shapes: Mapping[str, Shape]):
-        from compiler.program import assemble
-
+    def program(self, shapes: Mapping[str, Shape]) -> Program:
         key = tuple(shapes[name] for name in self.graph.inputs)
         if key not in self._programs:
             self._programs[key] = assemble(self.graph, shapes, self.target)
@@ -64,19 +64,12 @@ class Runner:
 
     def run(self, inputs: Mapping[str, torch.Tensor], device: str = DEFAULT_DEVICE) -> Run:
         """The graph's outputs. Hardware that differs from golden in any bit is an error."""
-        values = self.graph.golden(inputs)
-        expected = {name: values[name] for name in self.graph.outputs}
         if device == "golden":
-            return Run(expected, None)
+            values = self.graph.golden(inputs)
+            return Run({name: values[name] for name in self.graph.outputs}, None)
         program = self.program({name: Shape(*value.shape) for name, value in inputs.items()})
         if device not in self._machines:
             self._machines[device] = open_machine(device, self.target)
         outputs, counters = program.run(self._machines[device], inputs)
-        for name, wanted in expected.items():
-            if len(wrong := (outputs[name] != wanted).nonzero()):
-                first = tuple(wrong[0].tolist())
-                raise UserError(
-                    f"{device} differs from golden in {len(wrong)} of {name}'s {wanted.numel()} "
-                    f"values: at {first} it gave {int(outputs[name][first])}, not {int(wanted[first])}"
-                )
+        self.graph.verify(inputs, outputs)
         return Run(outputs, counters)

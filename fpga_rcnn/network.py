@@ -1,5 +1,6 @@
 """A compiled network that takes one tensor."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -23,7 +24,7 @@ class Result(NamedTuple):
     """The core's count from start to done, summed over the batch; None on golden."""
 
 
-class Compiled:
+class Compiled(ABC):
     """What networks and detectors have in common."""
 
     kind: str
@@ -37,6 +38,10 @@ class Compiled:
         """Each layer's error against float on the calibration inputs, over its own spread."""
         self.runner = Runner(graph, board)
         self._interface = interface
+
+    @property
+    @abstractmethod
+    def input_shapes(self) -> dict[str, Shape]: ...
 
     def save(self, path: str | PathLike[str]) -> None:
         details = {

@@ -1,6 +1,7 @@
 """torchvision's and timm's models by name, with their checkpoints and their way with pictures."""
 
 import pickle
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -94,8 +95,11 @@ def _with_weights(name: str, build: Callable[..., nn.Module], checkpoint: Path |
     if resized:
         # A fine-tuned model differs only in its last layers, of which the classifier comes first.
         model = build(num_classes=len(state[resized[0]]))
+    # MNASNet wants to be told its version. Layers with none accept old key names as well as new.
+    versioned = OrderedDict(state)
+    vars(versioned)["_metadata"] = {"": vars(own)["_metadata"][""]}
     try:
-        model.load_state_dict(state)
+        model.load_state_dict(versioned)
     except RuntimeError as error:
         reason = str(error).splitlines()[1].strip()[:150]
         raise UserError(f"{checkpoint} is not a checkpoint of {name}: {reason}") from None

@@ -41,7 +41,7 @@ class Range(NamedTuple):
     high: float
 
 
-def choose_samples(count: int, sizes: Sequence[int]) -> list[int]:
+def choose_samples(count: int, sizes: Sequence[int] = ()) -> list[int]:
     """Which of ``count`` inputs to calibrate on: all, or as many as are worth it, evenly spread."""
     wanted = min(count, MAX_SAMPLES, max(MIN_SAMPLES, MAX_INPUT_VALUES // prod(sizes)))
     return [index * count // wanted for index in range(wanted)]

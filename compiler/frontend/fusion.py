@@ -53,7 +53,7 @@ def fuse(traced: Traced) -> tuple[list[Layer], list[str]]:
 
 
 def read_through_convolution(layers: Sequence[Layer], source: str, channels: int) -> list[Layer]:
-    """Leave only dense convolutions reading ``source``, whose quantisation is not ours to choose."""
+    """Leave only dense convolutions reading ``source``, whose quantisation is already set."""
     copy = Elementwise.identity(f"{source}.copy", source, channels)
     rewired = []
     for layer in layers:

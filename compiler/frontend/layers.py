@@ -143,7 +143,7 @@ class Join(Layer):
 def evaluate(
     layers: Sequence[Layer], inputs: Mapping[str, Samples]
 ) -> Iterator[tuple[Layer, Mapping[str, Samples]]]:
-    """Run a layer at a time, yielding it with the values that are still needed, its own included."""
+    """Run a layer at a time, yielding it with its own value and those still needed."""
     values = dict(inputs)
     for index, layer in enumerate(layers):
         values[layer.name] = apply(layer.forward, layer.inputs, values)

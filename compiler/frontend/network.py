@@ -52,6 +52,8 @@ def quantise_network(model: nn.Module, batch: torch.Tensor, target: Target) -> Q
             "calibration must be a batch of (channels, rows, columns), (channels, length) or "
             f"(features) inputs, not {tuple(batch.shape)}"
         )
+    if batch.min() == batch.max():
+        raise UserError("calibration is all one value; it must be typical inputs")
     model = for_inference(model)
     source = Value.of(INPUT, tuple(batch.shape[1:]))
     tracer = Tracer()

@@ -48,8 +48,11 @@ class Rcnn:
             raise tracer.error()
         self._pool = pool
         shrinkage = {name: TRACED_SIDE / shape.rows for name, shape in maps.items()}
-        self._pooling = parts.pooling_op(pool, shrinkage)
-        self._trace_head(tracer, (next(iter(maps.values())).channels, *self._pooling.size))
+        try:
+            self._pooling = parts.pooling_op(pool, shrinkage)
+        except UserError as error:
+            tracer.refuse(POOLED, str(error).removeprefix(f"{POOLED}: "))
+        self._trace_head(tracer, (next(iter(maps.values())).channels, *parts.bins(pool)))
         if tracer.refusals:
             raise tracer.error()
         check_fits([*self._trunk, *self._head], target)

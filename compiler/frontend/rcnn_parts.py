@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import log2
+from typing import Any, TypeAlias
 
 from torch import Tensor, nn
 from torchvision.models.detection import FasterRCNN
@@ -17,6 +18,8 @@ from compiler.ops.pool import RoiAlign, RoiOp, RoiPool
 PROPOSALS = "rpn"
 POOLED = "roi_heads.box_roi_pool"
 DETECTIONS = "roi_heads"
+
+Pool: TypeAlias = MultiScaleRoIAlign | RoIAlign | RoIPool
 
 
 class Part(nn.Module):
@@ -56,19 +59,18 @@ def refuse_unknown_parts(model: FasterRCNN, tracer: Tracer) -> None:
             tracer.refuse(f"roi_heads.{branch}", "only boxes are supported")
 
 
-def find_pool(model: FasterRCNN) -> nn.Module | None:
-    kinds = (MultiScaleRoIAlign, RoIAlign, RoIPool)
-    return next((x for x in model.roi_heads.box_roi_pool.modules() if isinstance(x, kinds)), None)
+def find_pool(model: FasterRCNN) -> Pool | None:
+    return next((x for x in model.roi_heads.box_roi_pool.modules() if isinstance(x, Pool)), None)
 
 
-def pooling_op(pool: nn.Module, shrinkage: Mapping[str, float]) -> RoiOp:
-    """The op for ``pool``, given how many times smaller than the image each of its maps is."""
+def bins(pool: Pool) -> tuple[int, ...]:
     size = pool.output_size
-    fields = {
-        "name": POOLED,
-        "inputs": (PROPOSALS, *shrinkage),
-        "size": (size, size) if isinstance(size, int) else tuple(size),
-    }
+    return (size, size) if isinstance(size, int) else tuple(size)
+
+
+def pooling_op(pool: Pool, shrinkage: Mapping[str, float]) -> RoiOp:
+    """The op for ``pool``, given how many times smaller than the image each of its maps is."""
+    fields: dict[str, Any] = {"name": POOLED, "inputs": (PROPOSALS, *shrinkage), "size": bins(pool)}
     if isinstance(pool, RoIPool):
         return RoiPool(**fields, strides=(round(1 / pool.spatial_scale),))
     fields["sampling_ratio"] = pool.sampling_ratio
@@ -83,7 +85,7 @@ def pooling_op(pool: nn.Module, shrinkage: Mapping[str, float]) -> RoiOp:
 
 
 def pool_floats(
-    pool: nn.Module, maps: Mapping[str, Tensor], boxes: Tensor, size: tuple[int, int]
+    pool: Pool, maps: Mapping[str, Tensor], boxes: Tensor, size: tuple[int, int]
 ) -> Tensor:
     """What torchvision pools from one image's maps."""
     batches = {name: values[None] for name, values in maps.items()}

@@ -1,0 +1,35 @@
+import torch
+
+from compiler.frontend.layers import Convolution
+from compiler.frontend.rounding import round_convolution
+from compiler.ops.convolution import Conv, Depthwise
+
+ZERO = torch.zeros(1)
+
+
+def test_rounding_beats_nearest_on_correlated_inputs_it_has_not_seen():
+    torch.manual_seed(0)
+    mixing = torch.rand(150, 4)
+    seen, unseen = ((mixing @ torch.rand(4, 900) * 60).round().view(150, 30, 30) for _ in range(2))
+    weight = torch.randn(16, 150, 1, 1) / 100
+    layer = Convolution(name="c", inputs=("x",), weight=weight, bias=torch.randn(16))
+    rounded = round_convolution(layer, [seen], [seen.byte()], ZERO, 1.0, 1.0)
+
+    step = 0.5 ** rounded.shift.view(-1, 1, 1, 1).float()
+    ours = torch.conv2d(unseen, rounded.weight * step, rounded.bias * step.flatten())
+    nearest = torch.conv2d(unseen, (weight / step).round() * step, layer.bias)
+    expected = layer.forward(unseen)
+    assert (ours - expected).std((1, 2)).mean() < 0.5 * (nearest - expected).std((1, 2)).mean()
+    assert (ours - expected).mean((1, 2)).abs().max() < 0.01
+    assert rounded.weight.abs().amax((1, 2, 3)).min() >= 60
+
+
+def test_dead_and_saturated_channels_fit_the_accumulator():
+    weight = torch.tensor([0.0, 1e-12, 1e-12, 1.0]).view(4, 1, 1, 1)
+    bias = torch.tensor([7.0, 1e9, -1e9, 0.0])
+    source = torch.full((4, 2, 2), 9.0)
+    for kind, depthwise, x in ((Depthwise, True, source), (Conv, False, source[:1])):
+        layer = Convolution(name="c", inputs=("x",), weight=weight, bias=bias, depthwise=depthwise)
+        rounded = round_convolution(layer, [x], [x.byte()], ZERO, 1.0, 1.0)
+        op = kind(name="c", inputs=("x",), **rounded._asdict())
+        assert op.golden(x.byte())[:, 0, 0].tolist() == [7, 255, 0, 9]
