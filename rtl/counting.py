@@ -33,10 +33,10 @@ class Tally:
 
 
 class Divider(wiring.Component):
-    """Long division. ``divisor`` must hold still, and a quotient too large to fit is not allowed,
-    except that ``2**quotient_bits`` exactly gives all ones.
+    """Long division by a ``divisor`` that holds still.
 
-    ``stepped`` is high whenever a new bit has been shifted into ``quotient``; ``done`` with the last.
+    The quotient must fit, except that exactly ``2**quotient_bits`` gives all ones. ``stepped`` is
+    high whenever a new bit has been shifted into ``quotient``, and ``done`` with the last.
     """
 
     def __init__(self, *, divisor_bits: int, quotient_bits: int) -> None:

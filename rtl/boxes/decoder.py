@@ -25,7 +25,7 @@ SCORED_BOX = data.StructLayout({"box": BOX, "score": SCORE_BITS, "label": LABEL_
 
 
 class Decoder(wiring.Component):
-    """From ``start`` until ``count`` candidates are done or ``stop``, each box that is large enough.
+    """From ``start`` until ``stop`` or the last of ``count``, each box that is large enough.
 
     It never leaves a reply waiting, so it cannot hold up the reader's other clients.
     """

@@ -20,7 +20,7 @@ REPLY = data.StructLayout({"word": WORD_BITS, "byte": 8})
 READ = wiring.Signature(
     {"request": Out(stream.Signature(REQUEST)), "reply": In(stream.Signature(REPLY))}
 )
-"""A word's low eight bytes, and the byte in ``lane``. A reply stays for a cycle after it is taken."""
+"""A word's low eight bytes and its byte ``lane``. A reply stays a cycle after it is taken."""
 
 WRITE = stream.Signature(data.StructLayout({"address": ADDRESS_BITS, "word": WORD_BITS}))
 
@@ -28,7 +28,7 @@ TABLE_WRITE = data.StructLayout({"valid": 1, "index": range(TABLE_ENTRIES), "ent
 
 
 def look_up(m: Module, load: data.View, column: Value, index: Value, enable: Value) -> Signal:
-    """Entry ``index`` of a table of what ``column`` held in each ``load``, two enabled cycles on."""
+    """Entry ``index``, two enabled cycles later, of a table that ``load`` fills from ``column``."""
     m.submodules.table = table = Memory(shape=len(column), depth=TABLE_ENTRIES, init=[])
     write, read = table.write_port(), table.read_port()
     entry = Signal(len(column), reset_less=True)

@@ -19,7 +19,7 @@ DEADLINE = 20_000
 
 
 def run_alone(case, core, rng, stall):
-    """The case's result from the engine, over a scratchpad that is noise wherever nothing was put."""
+    """The case's result from the engine, over a scratchpad that starts as noise."""
     (op,) = case.graph.ops
     lanes, memory = core.lanes, bytearray()
 
