@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rtl.boxes import BoxEngine
 from rtl.config import CoreConfig
 from rtl.depthwise import DepthwiseEngine
 from rtl.dma import LoadEngine, StoreEngine
@@ -42,4 +43,6 @@ def build_engine(engine: Engine, config: CoreConfig) -> Any:
             return PoolEngine(lanes=lanes, general_layers=config.general_layers)
         case Engine.TABLE:
             return TableEngine(lanes=lanes)
+        case Engine.BOXES:
+            return BoxEngine(lanes=lanes)
     return None

@@ -8,7 +8,7 @@ import torch
 
 from compiler.errors import UserError
 from compiler.graph import Graph, Op, Shape
-from compiler.lowering import pool, table
+from compiler.lowering import boxes, pool, table
 from compiler.lowering.depthwise import AverageStep, ConcatStep, ScaleStep, depthwise_step
 from compiler.lowering.layout import Layout
 from compiler.lowering.pixels import Patches, wants_patches
@@ -25,6 +25,7 @@ STEPS: dict[type[Op], Callable[[Any, Sequence[Layout], Shape, CoreConfig], Step]
     Concat: ConcatStep,
     **pool.STEPS,
     **table.STEPS,
+    **boxes.STEPS,
 }
 
 
