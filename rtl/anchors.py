@@ -4,7 +4,6 @@ from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
-from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from rtl.counting import Divider, Tally
@@ -17,6 +16,8 @@ from rtl.isa.boxes import (
     MAX_SHAPES,
     box_layout,
 )
+from rtl.pipeline import delay
+from rtl.ram import Ram
 
 ANCHOR = box_layout(ANCHOR_BITS)
 ANCHOR_RANGE = data.StructLayout({"first": INDEX_BITS, "count": INDEX_BITS})
@@ -48,34 +49,30 @@ class AnchorGenerator(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.cells = cells = _Cells()
-        m.submodules.table = table = Memory(shape=HALF_EXTENTS, depth=MAX_SHAPES, init=[])
-        write, read = table.write_port(), table.read_port(domain="comb")
+        m.submodules.table = table = Ram(HALF_EXTENTS.size, MAX_SHAPES)
         wiring.connect(m, wiring.flipped(self.request), cells.request)
-        place, grid = cells.places.payload, self.grid
+        place, grid, row = cells.places.payload, self.grid, self.table.payload
         m.d.comb += [
             cells.grid.eq(grid),
             self.table.ready.eq(1),
-            write.en.eq(self.table.valid),
-            write.addr.eq(self.table.payload.index),
-            write.data.eq(self.table.payload.halves),
-            read.addr.eq(place.shape_index),
+            *table.store(row.index, row.halves, when=self.table.valid),
+            table.read_address.eq(place.shape_index),
         ]
 
+        halves = HALF_EXTENTS(table.read_data)
         advance = self.anchors.ready | ~self.anchors.valid
         valid = Signal(4)
         with m.If(advance):
             m.d.sync += valid.eq(Cat(cells.places.valid, valid))
 
-        def staged(value: Value, shape: Any = None) -> Signal:
-            register = Signal(shape or value.shape(), reset_less=True)
+        def staged(value: Value) -> Value:
             with m.If(advance):
-                m.d.sync += register.eq(value)
-            return register
+                return delay(m, value)
 
         for axis, bound in (("x", grid.width), ("y", grid.height)):
-            centre, half = staged(place[axis] + grid.origin), staged(read.data[axis])
+            centre, half = staged(place[axis] + grid.origin), staged(halves[axis])
             for name, edge in ((f"{axis}1", centre - half), (f"{axis}2", centre + half)):
-                corner = staged(edge, signed(ANCHOR_BITS))
+                corner = staged(edge[:ANCHOR_BITS].as_signed())
                 below, above = staged(grid.clamp & corner[-1]), staged(corner > bound)
                 clamped = Mux(below, 0, Mux(grid.clamp & above, bound, staged(corner)))
                 m.d.comb += self.anchors.payload[name].eq(staged(clamped))

@@ -4,13 +4,13 @@ from typing import Any
 
 from amaranth.hdl import Module, Signal, Value
 from amaranth.lib import data, stream, wiring
-from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from rtl.isa.boxes import BOX, TABLE_ENTRIES, TABLE_ENTRY
 from rtl.isa.operands import ADDRESS_BITS
-from rtl.pipeline import Queue
+from rtl.pipeline import Queue, delay
 from rtl.ports import read_port, transfer
+from rtl.ram import Ram
 
 WORD_BITS = BOX.size
 READS_IN_FLIGHT = 8
@@ -29,14 +29,11 @@ TABLE_WRITE = data.StructLayout({"valid": 1, "index": range(TABLE_ENTRIES), "ent
 
 def look_up(m: Module, load: data.View, column: Value, index: Value, enable: Value) -> Signal:
     """Entry ``index``, two enabled cycles later, of a table that ``load`` fills from ``column``."""
-    m.submodules.table = table = Memory(shape=len(column), depth=TABLE_ENTRIES, init=[])
-    write, read = table.write_port(), table.read_port()
-    entry = Signal(len(column), reset_less=True)
-    m.d.comb += [write.en.eq(load.valid), write.addr.eq(load.index), write.data.eq(column)]
-    m.d.comb += [read.en.eq(enable), read.addr.eq(index)]
+    m.submodules.table = table = Ram(len(column), TABLE_ENTRIES)
+    m.d.comb += table.store(load.index, column, when=load.valid)
+    m.d.comb += [table.read.eq(enable), table.read_address.eq(index)]
     with m.If(enable):
-        m.d.sync += entry.eq(read.data)
-    return entry
+        return delay(m, table.read_data)
 
 
 class Reader(wiring.Component):

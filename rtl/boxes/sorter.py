@@ -5,13 +5,13 @@ from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
-from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from rtl.boxes.memory import WRITE
 from rtl.isa.boxes import CANDIDATE, COUNT_BITS, Key
 from rtl.isa.operands import ADDRESS_BITS
 from rtl.ports import transfer
+from rtl.ram import Ram
 
 KEY_BITS = 8
 _STAGES = 4
@@ -44,8 +44,7 @@ class Sorter(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.counts = counts = Memory(shape=COUNT_BITS, depth=1 << KEY_BITS, init=[])
-        read, update = counts.read_port(), counts.write_port()
+        m.submodules.counts = counts = Ram(COUNT_BITS, 1 << KEY_BITS)
         keys = [Signal(KEY_BITS, name=f"key{n}", reset_less=True) for n in range(_STAGES)]
         held = [Signal(CANDIDATE, name=f"held{n}", reset_less=True) for n in range(_STAGES + 1)]
         valid, repeated, follows = Signal(_STAGES), Signal(_STAGES - 2), Signal()
@@ -59,11 +58,11 @@ class Sorter(wiring.Component):
         key = Mux(self.ordered, key_bytes.word_select(self.key, KEY_BITS), 0)
         m.d.comb += [
             self.i.ready.eq(advance & ~valid[_READING]),
-            read.en.eq(advance),
-            read.addr.eq(keys[_READING]),
-            update.en.eq(advance & valid[_PLACED]),
-            update.addr.eq(keys[_PLACED]),
-            update.data.eq(Mux(sweeping, total, position + 1)),
+            counts.read.eq(advance),
+            counts.read_address.eq(keys[_READING]),
+            *counts.store(
+                keys[_PLACED], Mux(sweeping, total, position + 1), when=advance & valid[_PLACED]
+            ),
             self.write.payload.address.eq(address),
             self.write.payload.word.eq(held[-1]),
         ]
@@ -73,7 +72,7 @@ class Sorter(wiring.Component):
             m.d.sync += [
                 valid.eq(Cat(transfer(self.i), valid)),
                 repeated.eq(Cat(follows & (keys[0] == keys[1]), repeated)),
-                count.eq(read.data),
+                count.eq(counts.read_data),
                 address.eq(self.target + position),
                 self.write.valid.eq(valid[_PLACED] & placing & (position < self.limit)),
             ]

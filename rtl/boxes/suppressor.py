@@ -4,7 +4,6 @@ from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
-from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from rtl.boxes.decoder import SCORED_BOX
@@ -13,6 +12,7 @@ from rtl.boxes.overlap import Overlap
 from rtl.isa.boxes import BOX_NOTE, COUNT_BITS, LABEL_BITS, MAX_KEPT, THRESHOLD
 from rtl.isa.operands import ADDRESS_BITS
 from rtl.pipeline import count, delay
+from rtl.ram import Ram
 
 NODE_BITS = MAX_KEPT.bit_length()
 
@@ -51,8 +51,7 @@ class Suppressor(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.overlap = overlap = Overlap()
-        m.submodules.chains = chains = Memory(shape=NODE_BITS, depth=1 << NODE_BITS, init=[])
-        follow, link = chains.read_port(), chains.write_port()
+        m.submodules.chains = chains = Ram(NODE_BITS, 1 << NODE_BITS)
         held, used = Signal(SCORED_BOX, reset_less=True), Signal(reset_less=True)
         slot, node, successor = (Signal(NODE_BITS, reset_less=True) for _ in range(3))
         wanted, written = (Signal(ADDRESS_BITS, reset_less=True) for _ in range(2))
@@ -66,7 +65,7 @@ class Suppressor(wiring.Component):
             overlap.other_valid.eq(self.read.reply.valid),
             request.payload.address.eq(wanted),
             self.read.reply.ready.eq(1),
-            follow.addr.eq(successor),
+            chains.read_address.eq(successor),
             note.score.eq(held.score),
             note.label.eq(held.label),
             note.used.eq(used),
@@ -74,7 +73,7 @@ class Suppressor(wiring.Component):
             self.write.payload.word.eq(Mux(noting, note, held.box)),
         ]
         count(m, pending, up=request.valid & request.ready, down=overlap.decided)
-        m.d.sync += [overlap.measure.eq(0), link.en.eq(0)]
+        m.d.sync += [overlap.measure.eq(0), chains.write.eq(0)]
         with m.If(request.ready):
             m.d.sync += request.valid.eq(0)
         with m.If(overlap.decided & overlap.suppresses):
@@ -82,7 +81,7 @@ class Suppressor(wiring.Component):
         last_slot = delay(m, delay(m, slot + 1) == self.limit)
 
         def join(first: Value, second: Value | int) -> None:
-            m.d.sync += [link.en.eq(1), link.addr.eq(first), link.data.eq(second)]
+            m.d.sync += chains.store(first, second, when=1)
 
         with m.FSM():
             with m.State("idle"), m.If(self.start):
@@ -102,7 +101,7 @@ class Suppressor(wiring.Component):
                     m.next = "fill"
             with m.State("first"):
                 # The last box that was kept must be in the scratchpad before it is read back.
-                m.d.comb += follow.addr.eq(_head(held.label))
+                m.d.comb += chains.read_address.eq(_head(held.label))
                 m.d.sync += node.eq(_head(held.label))
                 with m.If(~self.suppress):
                     m.next = "keep"
@@ -110,7 +109,7 @@ class Suppressor(wiring.Component):
                     m.d.sync += overlap.measure.eq(1)
                     m.next = "follow"
             with m.State("follow"):
-                m.d.sync += successor.eq(follow.data)
+                m.d.sync += successor.eq(chains.read_data)
                 m.next = "compare"
             with m.State("compare"):
                 with m.If(ended | suppressed):
