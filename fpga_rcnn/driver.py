@@ -135,6 +135,7 @@ class Connection:
             unit="B",
             unit_scale=True,
             delay=1,
+            mininterval=0.1 if sys.stderr.isatty() else 10,
             leave=False,
         ) as bar:
             replies = self._link.exchange(requests, lambda: bar.update(size))
@@ -151,10 +152,11 @@ class Board:
     """A ``compiler.job.Machine``. It holds the port only while it works.
 
     Progress, and with ``report_times`` each run's core and link times, go to standard error. A
-    board that answers nothing for ``patience`` seconds is an error.
+    board that answers nothing for ``patience`` seconds is an error; at first, for a third of
+    that.
     """
 
-    def __init__(self, port: str, *, patience: float = 10, report_times: bool = True) -> None:
+    def __init__(self, port: str, *, patience: float = 30, report_times: bool = True) -> None:
         self._port, self._patience, self._report_times = port, patience, report_times
         with self.connect() as board:
             self.identity = board.identity
@@ -162,8 +164,9 @@ class Board:
     @contextmanager
     def connect(self) -> Iterator[Connection]:
         """Open the port, and wait out any program that an earlier host left running."""
-        with closing(Link(self._port, patience=self._patience)) as link:
+        with closing(Link(self._port, patience=self._patience / 3)) as link:
             board = Connection(link)
+            link.patience = self._patience
             board.wait_until_idle()
             yield board
 

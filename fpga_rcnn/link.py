@@ -75,9 +75,7 @@ class Link:
     def __init__(self, port: str, *, patience: float) -> None:
         self.port, self.patience = port, patience
         try:
-            self._serial = serial.Serial(
-                port, BAUD, timeout=QUIET_SECONDS, write_timeout=patience, exclusive=True
-            )
+            self._serial = serial.Serial(port, BAUD, timeout=QUIET_SECONDS, exclusive=True)
         except (OSError, ValueError) as error:
             raise UserError(f"cannot open serial port {port}: {error}") from error
         # A random start keeps replies to an earlier host from matching.
@@ -95,6 +93,8 @@ class Link:
     ) -> list[Reply]:
         """The reply to each request. The board may see them in any order, and more than once."""
         try:
+            if self._serial.write_timeout != self.patience:
+                self._serial.write_timeout = self.patience
             return self._exchange(requests, on_reply)
         except serial.SerialTimeoutException as error:
             raise self._no_answer() from error

@@ -95,14 +95,15 @@ SMALL = CoreConfig(
 
 SDRAM = MemoryConfig(
     size_bytes=32 << 20,
-    latency=14,
+    latency=17,
     beat_cycles=4,
     row_bytes=1024,
-    row_change_cycles=5,
-    turnaround_cycles=4,
-    refresh_interval=750,
-    refresh_cycles=14,
+    row_change_cycles=1,
+    turnaround_cycles=2,
+    refresh_interval=780,
+    refresh_cycles=13,
 )
+"""``rtl.sdram`` at 100 MHz. A row change is free in a stream and up to 6 cycles otherwise."""
 AXI_MEMORY = MemoryConfig(size_bytes=512 << 20, latency=30, beat_cycles=1)
 
 TARGETS = {
