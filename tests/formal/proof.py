@@ -25,7 +25,7 @@ depth {depth}
 vcd off
 
 [engines]
-smtbmc --unroll z3
+smtbmc --unroll --nomem z3 -- --logic QF_BV
 
 [script]
 read_rtlil top.il
@@ -59,6 +59,10 @@ class Proof:
         """Every signal that the component, or one of its submodules, drives."""
         statements = self._submodule(submodules).statements.values()
         return [signal for domain in statements for signal in domain._lhs_signals()]
+
+    def port(self, path, name):
+        """A port of a component inside this one."""
+        return getattr(self._submodule(path.split(".")).origins[0], name)
 
     def row(self, path, address):
         """What a memory inside the component holds at ``address``."""

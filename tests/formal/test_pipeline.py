@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 from amaranth.hdl import Assert, Assume, Const, Signal
 
-from rtl import pipeline
+from rtl import pipeline, ram
 from rtl.ports import transfer
 from tests.formal.mutation import mutated
 from tests.formal.proof import Proof
@@ -53,11 +53,12 @@ def skid(module):
 
 
 def queue(module, *, block_ram=False):
-    with mock.patch.object(module, "LOGIC_RAM_DEPTH", 0 if block_ram else DEPTH):
+    limit = {"LOGIC_RAM_DEPTH": 0 if block_ram else DEPTH}
+    with mock.patch.multiple(module, **limit), mock.patch.multiple(ram, **limit):
         buffer = module.Queue(BITS, DEPTH)
         proof, received, inside = numbered(buffer)
     m = proof.m
-    head, tail, stored = (proof.inner(name) for name in ("read__addr", "write__addr", "stored"))
+    head, tail, stored = (proof.inner(name) for name in ("read_address", "write_address", "stored"))
     fetched = proof.inner("i__valid") if block_ram else Const(0)
     ahead = buffer.o.valid + fetched
     m.d.comb += [
@@ -71,7 +72,7 @@ def queue(module, *, block_ram=False):
         m.d.comb += Assert(proof.inner("i__payload") == (received + buffer.o.valid)[:BITS])
     for n in range(DEPTH):
         with m.If(stored > n):
-            m.d.comb += Assert(proof.row("ram", head + n) == (received + ahead + n)[:BITS])
+            m.d.comb += Assert(proof.row("ram.memory", head + n) == (received + ahead + n)[:BITS])
     return proof
 
 
@@ -83,7 +84,7 @@ FAULTS = {
     stage: ("self.i.ready.eq(self.o.ready | ~self.o.valid)", "self.i.ready.eq(1)"),
     skid: ("m.d.sync += room.eq(0)", "m.d.sync += room.eq(1)"),
     queue: ("self.i.ready.eq(~stored[-1])", "self.i.ready.eq(1)"),
-    block_queue: ("read.en.eq(output.i.ready | ~output.i.valid)", "read.en.eq(1)"),
+    block_queue: ("ram.read.eq(output.i.ready | ~output.i.valid)", "ram.read.eq(1)"),
 }
 
 
