@@ -1,0 +1,1 @@
+"""What ``boards.verilog`` writes: modules, test benches and the register map."""

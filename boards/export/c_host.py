@@ -1,0 +1,123 @@
+"""``layout.json`` as a C header, with what a bare-metal host needs to run the image."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from boards.export.templating import render
+
+HEADER = """\
+/* One model's image.bin on rcnn_core. Tensors are bytes of [channel][row][column]. */
+#ifndef RCNN_MODEL_H
+#define RCNN_MODEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "rcnn_registers.h"
+
+#define RCNN_IMAGE_BYTES {{ size }}u
+#define RCNN_IMAGE_ALIGNMENT {{ alignment }}u
+#define RCNN_IMAGE_ENTRY {{ entry }}u
+#define RCNN_LANES {{ lanes }}
+#define RCNN_INPUTS {{ inputs | length }}
+#define RCNN_OUTPUTS {{ outputs | length }}
+#define RCNN_NOT_STARTED (-1)
+
+struct rcnn_shape { int32_t channels, rows, columns; };
+struct rcnn_place { int32_t offset, rows, blocks, columns; };
+struct rcnn_patch { int32_t rows, columns, stride, top, left; };
+
+struct rcnn_input {
+    struct rcnn_shape shape;
+    struct rcnn_place place;
+    struct rcnn_patch patch;
+    const uint8_t *border;
+};
+
+struct rcnn_output {
+    struct rcnn_shape shape;
+    struct rcnn_place place;
+    const int32_t *slots;
+    float scale; /* A byte q of a network's output stands for (q - zero) * scale. */
+    int32_t zero;
+};
+
+{% macro braces(values) %}{ {{ values | join(", ") | wordwrap(96, wrapstring="\\n    ") }} }{% endmacro %}
+{% for input in inputs %}
+static const uint8_t rcnn_border_{{ loop.index0 }}[] = {{ braces(input.border) }};
+{% endfor %}
+{% for output in outputs %}
+static const int32_t rcnn_slots_{{ loop.index0 }}[] = {{ braces(output.slots) }};
+{% endfor %}
+
+/* In the order of layout.json, which has their names. */
+static const struct rcnn_input rcnn_inputs[RCNN_INPUTS] = {
+{% for input in inputs %}
+    { {{ braces(input.shape) }}, {{ braces(input.place.values()) }},
+      {{ braces(input.patch.values()) }}, rcnn_border_{{ loop.index0 }} },
+{% endfor %}
+};
+static const struct rcnn_output rcnn_outputs[RCNN_OUTPUTS] = {
+{% for output in outputs %}
+    { {{ braces(output.shape) }}, {{ braces(output.place.values()) }},
+      rcnn_slots_{{ loop.index0 }}, {{ "%.9e" % output.get("scale", 1) }}f, {{ output.get("zero", 0) }} },
+{% endfor %}
+};
+
+static inline size_t rcnn_offset(struct rcnn_place place, int32_t slot, int32_t row, int32_t column)
+{
+    int32_t word = (row * place.blocks + slot / RCNN_LANES) * place.columns + column;
+    return (size_t)(place.offset + word * RCNN_LANES + slot % RCNN_LANES);
+}
+
+static inline void rcnn_write_input(uint8_t *image, int index, const uint8_t *tensor)
+{
+    const struct rcnn_input *in = &rcnn_inputs[index];
+    const struct rcnn_shape shape = in->shape;
+    const struct rcnn_patch patch = in->patch;
+    for (int32_t row = 0; row < in->place.rows; row++)
+        for (int32_t slot = 0; slot < shape.channels * patch.rows * patch.columns; slot++) {
+            int32_t channel = slot / (patch.rows * patch.columns);
+            int32_t y = row * patch.stride + slot / patch.columns % patch.rows - patch.top;
+            int32_t x = slot % patch.columns - patch.left;
+            for (int32_t column = 0; column < in->place.columns; column++, x += patch.stride)
+                image[rcnn_offset(in->place, slot, row, column)] =
+                    y < 0 || y >= shape.rows || x < 0 || x >= shape.columns
+                        ? in->border[channel]
+                        : tensor[(channel * shape.rows + y) * shape.columns + x];
+        }
+}
+
+static inline void rcnn_read_output(const uint8_t *image, int index, uint8_t *tensor)
+{
+    const struct rcnn_output *out = &rcnn_outputs[index];
+    for (int32_t channel = 0; channel < out->shape.channels; channel++)
+        for (int32_t row = 0; row < out->shape.rows; row++)
+            for (int32_t column = 0; column < out->shape.columns; column++)
+                *tensor++ = image[rcnn_offset(out->place, out->slots[channel], row, column)];
+}
+
+/* Runs the image at bus address `base` and returns an rcnn_status; or RCNN_NOT_STARTED, for a
+   misaligned image, another core or a busy one. Flush the cache before, and invalidate it after. */
+static inline int rcnn_run(volatile uint32_t *registers, uint64_t base)
+{
+    volatile uint32_t *status = &registers[RCNN_STATUS_OFFSET / 4];
+    if (base % RCNN_IMAGE_ALIGNMENT || registers[RCNN_IDENTITY_OFFSET / 4] != {{ "0x%08X" % identity }}u
+        || *status & RCNN_STATUS_BUSY_MASK)
+        return RCNN_NOT_STARTED;
+    registers[RCNN_BASE_LOW_OFFSET / 4] = (uint32_t)base;
+    registers[RCNN_BASE_HIGH_OFFSET / 4] = (uint32_t)(base >> 32);
+    registers[RCNN_SIZE_OFFSET / 4] = RCNN_IMAGE_BYTES;
+    registers[RCNN_ENTRY_OFFSET / 4] = RCNN_IMAGE_ENTRY;
+    registers[RCNN_CONTROL_OFFSET / 4] = RCNN_CONTROL_START_MASK;
+    while (*status & RCNN_STATUS_BUSY_MASK) {}
+    return (int)((*status & RCNN_STATUS_CODE_MASK) >> RCNN_STATUS_CODE_SHIFT);
+}
+
+#endif
+"""
+
+
+def model_header(layout: Mapping[str, Any]) -> str:
+    """It holds numbers only, so that no name from a model becomes code."""
+    return render(HEADER, **layout)

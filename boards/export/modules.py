@@ -1,0 +1,91 @@
+"""Each module as one self-contained Verilog file, with its test bench."""
+
+import inspect
+import re
+
+from amaranth.lib import data, wiring
+
+from boards.export.benches.anchors import anchors_bench
+from boards.export.benches.core import core_bench
+from boards.export.benches.engine import engine_bench
+from boards.export.benches.frame import Bench
+from boards.export.ports import Exported, bit_fields
+from boards.export.register_map import c_header, markdown
+from rtl.anchors import AnchorGenerator
+from rtl.axi.core import AxiCore
+from rtl.config import Target
+from rtl.engines import build_engine
+from rtl.isa.header import Engine
+from sim.check import MODULES
+from sim.yosys import to_verilog
+
+ENGINES = {
+    "depthwise": Engine.DEPTHWISE,
+    "pointwise": Engine.POINTWISE,
+    "roi_pool": Engine.POOL,
+    "nms": Engine.BOXES,
+    "table": Engine.TABLE,
+}
+BENCH_FOLDER = "test"
+
+_PREAMBLE = """\
+`timescale 1ns / 1ps
+/* verilator lint_off WIDTH */
+/* verilator lint_off CASEINCOMPLETE */
+/* verilator lint_off CASEOVERLAP */
+/* verilator lint_off UNOPTFLAT */
+"""
+_BLANK_MEMORY = re.compile(r"  initial begin\n(?:    (\w+)\[(\d+)\] = \d+'[hd]0+;\n)+  end\n")
+_CLEAR_MEMORY = r"""  // synthesis translate_off
+  initial begin : blank_\1
+    integer row;
+    for (row = 0; row <= \2; row = row + 1) \1[row] = 0;
+  end
+  // synthesis translate_on
+"""
+
+
+def modules_of(target: Target) -> list[str]:
+    return [m for m in MODULES if m not in ENGINES or ENGINES[m] in target.core.engines]
+
+
+def module_files(module: str, target: Target) -> dict[str, str]:
+    """The text of each file, by its path in the output folder."""
+    name, (component, bench) = f"rcnn_{module}", _build(module, target)
+    exported = Exported(component)
+    files = {f"{name}.v": _describe(name, target, component, exported) + verilog(exported, name)}
+    for file, text in bench.files(name, exported.ports).items():
+        files[f"{BENCH_FOLDER}/{file}"] = text
+    if module == "core":
+        files |= {"rcnn_registers.h": c_header(target), "rcnn_registers.md": markdown(target)}
+    return files
+
+
+def verilog(exported: Exported, name: str) -> str:
+    text = to_verilog(exported, name)
+    # Escaped identifiers trouble scripts, and Quartus is slow over a line for each word of memory.
+    text = re.sub(rf"\\({name}\.\S+) ", lambda found: re.sub(r"\W", "_", found[1]), text)
+    return _PREAMBLE + _BLANK_MEMORY.sub(_CLEAR_MEMORY, text)
+
+
+def _build(module: str, target: Target) -> tuple[wiring.Component, Bench]:
+    if module == "core":
+        return AxiCore(target), core_bench([m for m in modules_of(target) if m in ENGINES], target)
+    if module == "anchors":
+        return AnchorGenerator(), anchors_bench(target)
+    unit = build_engine(ENGINES[module], target.core)
+    return unit, engine_bench(module, ENGINES[module], unit, target)
+
+
+def _describe(name: str, target: Target, component: wiring.Component, exported: Exported) -> str:
+    lines = [
+        f"{name} for {target.name}, from fpga-rcnn's `python -m boards.verilog`. Do not edit.",
+        "SPDX-License-Identifier: Apache-2.0",
+        "",
+        *inspect.cleandoc(type(component).__doc__ or "").replace("``", "").splitlines(),
+    ]
+    for port in exported.ports:
+        if isinstance(layout := port.inner.shape(), data.StructLayout):
+            lines += ["", f"{port.name}:"]
+            lines += [f"  {bits:<11}{field}" for bits, field in bit_fields(layout)]
+    return "".join(f"// {line}".rstrip() + "\n" for line in lines)
