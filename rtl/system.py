@@ -13,7 +13,8 @@ from rtl.link.framing import Deframer, Framer
 from rtl.link.uart import RATE_BITS, Receiver, Transmitter
 from rtl.pipeline import Skid, delay, forward
 from rtl.ports import MEMORY_PORT
-from rtl.sdram import SDRAM_PINS, SdramController
+from rtl.sdram import SdramController
+from rtl.sdram.chip import SDRAM_PINS
 
 LEDS = data.StructLayout(
     {"busy": 1, "error": 1, "memory_ready": 1, "frame_dropped": 1, "status": Status}

@@ -123,16 +123,16 @@ class Commands(wiring.Component):
                 with m.If(~state.refused):
                     for command in Command.IDENTIFY, Command.COUNTERS, Command.READ:
                         with m.If(asks[command]):
-                            m.next = command.name
+                            m.next = command.name.lower()
                     with m.If(asks[Command.CHECKSUM]):
                         m.next = "sum"
                     with m.If(asks[Command.START]):
                         m.d.sync += [control.start.eq(new_run), state.run.eq(header.run)]
-            with m.State(Command.IDENTIFY.name):
+            with m.State("identify"):
                 recite(Value.cast(self._identity), size_bytes(IDENTITY), then="state")
-            with m.State(Command.COUNTERS.name):
+            with m.State("counters"):
                 recite(control.counter, size_bytes(COUNTERS), then="state")
-            with m.State(Command.READ.name):
+            with m.State("read"):
                 m.d.comb += access.o.ready.eq(room)
                 with m.If(access.o.valid & room):
                     send(access.o.payload)

@@ -5,7 +5,9 @@ depends on the command, and the board's ``STATE``. Each is sent as a frame: its 
 CRC-32, escaped, between two flags. Numbers are little-endian.
 """
 
-from amaranth.lib import data, enum
+from enum import IntEnum
+
+from amaranth.lib import data
 from amaranth.lib.crc.catalog import CRC32_ISO_HDLC
 
 from rtl.isa.header import Status
@@ -28,7 +30,7 @@ BLOCK_BYTES = BUFFER_BYTES // 2
 """Most data in one write, so that the next can arrive while it is stored."""
 
 
-class Command(enum.IntEnum, shape=8):
+class Command(IntEnum):
     """Each can be repeated without harm, so a host may resend whatever went unanswered."""
 
     IDENTIFY = 1

@@ -5,14 +5,15 @@ each interval since the command that began it. The array itself is outside, behi
 """
 
 import math
+from enum import IntEnum
 from typing import Any
 
 from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
-from amaranth.lib import enum, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.pipeline import delay
-from rtl.sdram import SDRAM_PINS
+from rtl.sdram.chip import SDRAM_PINS
 
 BANKS, ROW_BITS, COLUMN_BITS = 4, 13, 9
 CHIP_BYTES = 2 * BANKS << ROW_BITS + COLUMN_BITS
@@ -30,7 +31,7 @@ NOP, ACTIVATE, READ, WRITE = "111", "011", "101", "100"
 PRECHARGE, REFRESH, SET_MODE, BURST_STOP = "010", "001", "000", "110"
 
 
-class Breach(enum.IntEnum, shape=5):
+class Breach(IntEnum):
     NONE = 0
     POWER_UP_PAUSE = 1
     INITIALISATION_ORDER = 2
@@ -85,7 +86,7 @@ class SdramModel(wiring.Component):
 
     def _is(self, *commands: str) -> Value:
         """With CKE low, the chip takes no commands."""
-        return (~self.pins.command.as_value()).matches(*commands) & self.pins.clock_enable
+        return (~self.pins.command).matches(*commands) & self.pins.clock_enable
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 
 from rtl.config import Target
 from rtl.link.uart import RATE_BITS, Receiver, Transmitter
-from rtl.sdram import SDRAM_PINS, Command
+from rtl.sdram.chip import SDRAM_PINS, Command
 from rtl.system import LEDS, System
 from sim.board.sdram import SdramModel
 
@@ -99,7 +99,7 @@ class EmulatedBoard(wiring.Component):
             chip.cell_read.eq(self.cell_read),
             self.cell_write.eq(chip.cell_write),
             self.store.eq(chip.store),
-            self.accessing.eq(chip.pins.command.as_value().matches(Command.READ, Command.WRITE)),
+            self.accessing.eq(chip.pins.command.matches(Command.READ, Command.WRITE)),
             self.breach.eq(chip.breach),
             self.leds.eq(fpga.leds),
         ]

@@ -13,7 +13,7 @@ from amaranth.lib.wiring import In, Out
 
 from rtl.link.uart import RATE_BITS
 from rtl.pipeline import delay
-from rtl.sdram import SDRAM_PINS
+from rtl.sdram.chip import SDRAM_PINS
 from rtl.system import LEDS
 
 
@@ -190,7 +190,7 @@ class Netlist(wiring.Component):
             self.tx.eq(pins("uart_0__tx")),
             self.leds.eq(Cat(pins(f"led_{n}") for n in range(1, 8))),
             chip.clock_enable.eq(pins("sdram_0__clk_en")),
-            chip.command.as_value().eq(Mux(pins("sdram_0__cs"), 0, command)),
+            chip.command.eq(Mux(pins("sdram_0__cs"), 0, command)),
             chip.bank.eq(pins("sdram_0__ba")),
             chip.address.eq(pins("sdram_0__a")),
             chip.mask.eq(pins("sdram_0__dqm").any()),

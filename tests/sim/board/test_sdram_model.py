@@ -1,7 +1,7 @@
 import pytest
 from amaranth.sim import Simulator
 
-from rtl.sdram import Command
+from rtl.sdram.chip import Command
 from sim.board import sdram
 from sim.board.sdram import Breach
 

@@ -5,89 +5,34 @@ the last burst in a row closes it, and the next row opens while that burst is st
 sequential stream stops only for refresh.
 """
 
-import math
-from dataclasses import dataclass
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
-from amaranth.lib import data, enum, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.isa.transfer import BEAT_BYTES
 from rtl.pipeline import Queue, count, delay, forward
-from rtl.ports import BURST_BEATS, MEMORY_PORT, transfer
+from rtl.ports import MEMORY_PORT, transfer
+from rtl.sdram.chip import (
+    BURST,
+    CAS_LATENCY,
+    DATA_BITS,
+    MODE_REGISTER,
+    PRECHARGE_BIT,
+    SDRAM_PINS,
+    Command,
+    Timing,
+)
+from rtl.sdram.requests import Requests
 
-DATA_BITS = 16
-BURST = BEAT_BYTES * 8 // DATA_BITS
-CAS_LATENCY = 3
-MODE_REGISTER = CAS_LATENCY << 4 | int(math.log2(BURST))
-PRECHARGE_BIT = 10
-"""Of the address: all banks for a precharge; for a read or write, close the row afterwards."""
 PIN_REGISTERS = 3
 """A read passes the command register, an I/O cell on the way out and another on the way back."""
 READ_QUEUE_BEATS = 8
-
-BEAT_ADDRESS = data.StructLayout({"column": 7, "bank": 2, "row": 13})
 
 # Power-up takes one step halfway through each refresh interval, well clear of any refresh.
 WAKE_STEP = 28
 PRECHARGE_STEP = WAKE_STEP + 14
 MODE_STEP = PRECHARGE_STEP + 8
-
-
-class Command(enum.Enum, shape=3):
-    """RAS, CAS and WE from the top bit down, each 1 when its pin is low."""
-
-    NOP = 0b000
-    READ = 0b010
-    WRITE = 0b011
-    ACTIVATE = 0b100
-    PRECHARGE = 0b101
-    REFRESH = 0b110
-    MODE = 0b111
-
-
-SDRAM_PINS = wiring.Signature(
-    {
-        "clock_enable": Out(1),
-        "command": Out(Command),
-        "bank": Out(2),
-        "address": Out(13),
-        "mask": Out(1, init=1),
-        "drive": Out(1),
-        "data_out": Out(DATA_BITS),
-        "data_in": In(DATA_BITS),
-    }
-)
-"""Each of these passes through one register in an I/O cell. The chip is always selected."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Timing:
-    """Least cycles between commands."""
-
-    row_to_column: int
-    row_active: int
-    precharge: int
-    write_recovery: int
-    refresh: int
-    refresh_interval: int
-
-    @classmethod
-    def at(cls, clock_hz: float) -> "Timing":
-        """The slowest figures of the chips that a ULX3S may carry; see docs/boards.md."""
-
-        def cycles(nanoseconds: float) -> int:
-            return max(2, math.ceil(nanoseconds * clock_hz / 1e9))
-
-        return cls(
-            row_to_column=cycles(21),
-            row_active=cycles(45),
-            precharge=cycles(21),
-            write_recovery=cycles(15),
-            refresh=cycles(70),
-            refresh_interval=int(7.8e-6 * clock_hz),
-        )
 
 
 def _elapsed(m: Module, *waits: tuple[Value, int]) -> Value:
@@ -98,52 +43,6 @@ def _elapsed(m: Module, *waits: tuple[Value, int]) -> Value:
         later |= event.replicate(cycles - 1)
     m.d.sync += pending.eq(later)
     return ~pending[0]
-
-
-class _Requests(wiring.Component):
-    """The beat to move next, and a look at the request behind it. Steps are 2 cycles apart."""
-
-    i: In(MEMORY_PORT.members["request"].signature)
-    step: In(1)
-    valid: Out(1)
-    address: Out(BEAT_ADDRESS)
-    write: Out(1)
-    last: Out(1)
-    row_ends: Out(1)
-    """This is the last beat before a request for another row."""
-    new_row: Out(1)
-    """From the next cycle, ``address`` is in another row."""
-
-    def elaborate(self, platform: Any) -> Module:
-        m = Module()
-        queued = Signal.like(self.i.payload)
-        waiting, other_row = Signal(), Signal()
-        row = slice(BEAT_ADDRESS["bank"].offset, BEAT_ADDRESS.size)
-        m.d.comb += self.i.ready.eq(~waiting)
-        with m.If(transfer(self.i)):
-            m.d.sync += [
-                waiting.eq(1),
-                queued.eq(self.i.payload),
-                other_row.eq(self.i.payload.address[row] != queued.address[row]),
-            ]
-
-        left = Signal(range(BURST_BEATS))
-        with m.If(~self.valid | self.step & self.last):
-            m.d.sync += self.valid.eq(waiting)
-            with m.If(waiting):
-                m.d.comb += self.new_row.eq(other_row)
-                m.d.sync += [
-                    waiting.eq(0),
-                    self.address.eq(queued.address),
-                    self.write.eq(queued.write),
-                    left.eq(queued.length),
-                    self.last.eq(queued.length == 0),
-                ]
-        with m.Elif(self.step):
-            column = self.address.column
-            m.d.sync += [column.eq(column + 1), left.eq(left - 1), self.last.eq(left == 1)]
-        m.d.comb += self.row_ends.eq(self.last & waiting & other_row)
-        return m
 
 
 class SdramController(wiring.Component):
@@ -159,7 +58,7 @@ class SdramController(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.requests = beat = _Requests()
+        m.submodules.requests = beat = Requests()
         forward(m, self.memory.request, beat.i)
         read, write, refresh_due = Signal(), Signal(), Signal()
         m.d.comb += beat.step.eq(read | write)
@@ -174,7 +73,7 @@ class SdramController(wiring.Component):
     def _schedule(
         self,
         m: Module,
-        beat: _Requests,
+        beat: Requests,
         *,
         read: Signal,
         write: Signal,
@@ -227,10 +126,10 @@ class SdramController(wiring.Component):
             Command.PRECHARGE: precharge,
             Command.REFRESH: refresh,
         }
-        code = Cat(Cat(on for c, on in chosen.items() if c.value >> n & 1).any() for n in range(3))
+        code = Cat(Cat(on for c, on in chosen.items() if c >> n & 1).any() for n in range(3))
         column = beat.address.column * BURST | (~access | beat.row_ends) << PRECHARGE_BIT
         m.d.sync += [
-            Value.cast(pins.command).eq(code),
+            pins.command.eq(code),
             pins.bank.eq(beat.address.bank),
             pins.address.eq(Mux(opened, column, beat.address.row)),
         ]
