@@ -42,6 +42,8 @@ def compile(
         compiled = _compile_network(model, calibration, board)
     else:
         raise UserError("only a FasterRCNN takes class names")
+    # Scheduling has the last word on whether the board can run it.
+    compiled.runner.program(compiled.input_shapes)
     return compiled
 
 

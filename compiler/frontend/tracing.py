@@ -11,7 +11,7 @@ from torch import fx, nn
 from compiler.errors import UserError
 from compiler.frontend.layers import Elementwise, Layer
 from compiler.frontend.operators import OPERATORS
-from compiler.frontend.values import Call, Unsupported, Value
+from compiler.frontend.values import Call, Unsupported, Value, as_shape
 from compiler.graph import Shape
 
 # Two samples, so that the batch's dimension cannot be mistaken for another of size one.
@@ -33,6 +33,7 @@ class Tracer:
     def __init__(self) -> None:
         self._names: set[str] = set()
         self.refusals: dict[str, str] = {}
+        self._stand_ins: set[str] = set()
 
     def refuse(self, path: str, reason: str) -> None:
         self.refusals.setdefault(path, reason)
@@ -78,7 +79,7 @@ class Tracer:
             return None
         call = Call(self._unused(path), tuple(result.shape), traced.layers, traced.shapes)
         if any(source is None for source in sources):
-            return call.unknown()
+            return self._stand_in(call)
         try:
             if operator not in OPERATORS:
                 raise Unsupported
@@ -87,9 +88,18 @@ class Tracer:
                 raise Unsupported("mixes the samples of a batch")
         except Unsupported as refusal:
             self.refuse(path, ": ".join([kind, *refusal.args]))
-            return call.unknown()
+            return self._stand_in(call)
         self._names.add(value.name)
-        return value
+        return (
+            self._stand_in(call) if value.name in self._stand_ins and not value.pending else value
+        )
+
+    def _stand_in(self, call: Call) -> Value:
+        """A value in place of a refused one, so that later layers are judged on their own."""
+        self._names.add(call.name)
+        self._stand_ins.add(call.name)
+        call.shapes[call.name] = as_shape(call.sizes)
+        return Value.of(call.name, call.sizes)
 
     def _output(self, value: Any, source: Value, traced: Traced) -> Value:
         if not isinstance(value, Value) or value.pending:

@@ -73,8 +73,3 @@ class Call:
         self.layers.append(layer)
         self.shapes[layer.name] = shape or as_shape(self.sizes)
         return Value(layer.name, self.shapes[layer.name], self.sizes)
-
-    def unknown(self) -> Value:
-        """A stand-in for a refused call's result, so that later layers are still examined."""
-        self.shapes[self.name] = as_shape(self.sizes)
-        return Value.of(self.name, self.sizes)

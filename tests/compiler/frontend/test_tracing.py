@@ -101,6 +101,14 @@ def test_what_the_core_cannot_run_is_refused_in_one_line(reason, layer):
     assert "\n" not in str(refusal.value)
 
 
+def test_a_refusal_does_not_spread_to_supported_layers():
+    model = chain(
+        nn.Unflatten(1, (2, 2)), Formula(lambda m, x: x.transpose(1, 2).flatten(1, 2)), conv()
+    )
+    with pytest.raises(UserError, match=r"layers: 1.transpose \(transpose\)$"):
+        fpga_rcnn.compile(model, torch.randn(2, *MAP))
+
+
 def test_every_unsupported_layer_is_listed_by_its_path():
     model = Formula(
         lambda m, x: m.last(m.body(x).permute(0, 1, 3, 2)),
