@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
@@ -17,6 +16,7 @@ from compiler.errors import UserError
 from fpga_rcnn.ops.roi_pool import roi_pool
 
 MAX_CELLS = 64
+COLOURS = (("red", "cyan", "orange"), ("lime", "magenta", "blue"), ("yellow", "teal", "darkviolet"))
 DEFAULT_BOX = (0.25, 0.06, 0.67, 0.5)
 """As fractions of the photo's width and height."""
 
@@ -53,7 +53,7 @@ def draw(photo: Image.Image, args: argparse.Namespace) -> Figure:
     if not bins:
         raise UserError(f"the box lies outside the {photo.width}x{photo.height} photo")
 
-    figure = Figure(figsize=(12, 4.5), layout="constrained")
+    figure = Figure(figsize=(12, 4.3), layout="constrained")
     whole, close, result = figure.subplots(1, 3)
     _draw_photo(whole, photo, box, stride)
     _draw_cells(close, brightness, bins)
@@ -84,8 +84,8 @@ def find_bins(
     return bins
 
 
-def _colour(found: Bin) -> tuple[float, ...]:
-    return colormaps["hsv"]((found.row % 3 * 3 + found.column % 3) * 4 % 9 / 9)
+def _colour(found: Bin) -> str:
+    return COLOURS[found.row % 3][found.column % 3]
 
 
 def _draw_photo(axes: Axes, photo: Image.Image, box: list[float], stride: int) -> None:
@@ -116,7 +116,7 @@ def _draw_cells(axes: Axes, brightness: torch.Tensor, bins: list[Bin]) -> None:
         centre = found.winner[1] + 0.5, found.winner[0] + 0.5
         radius = 0.27 + 0.06 * (earlier % 4)
         axes.add_patch(Circle(centre, radius, fill=False, color=_colour(found), linewidth=2))
-    axes.set_title("Each cell's brightness, the bins and their winners")
+    axes.set_title("Brightness, bins and their winners")
 
 
 def _draw_result(axes: Axes, bins: list[Bin], size: tuple[int, int], device: str) -> None:

@@ -21,9 +21,6 @@ class Bench:
     def __init__(self, engine, steps, core, *, stall=0.0):
         self.engine, self.steps, self.core, self.stall = engine, steps, core, stall
         self.rng = random.Random(0)
-        self.simulator = Simulator(engine)
-        self.simulator.add_clock(1e-8)
-        self.simulator.add_testbench(self._serve)
 
     def run(self, op, *values, ring_rows=0):
         """The op's result. With ``ring_rows``, it is made in bands, with its rows in rings."""
@@ -44,8 +41,10 @@ class Bench:
             target, addresses = self._place(result, tile, ring=bool(ring_rows))
             self.commands = list(step.commands(tile, Places(sources, target, constants, 0)))
             self.written = {}
-            self.simulator.reset()
-            self.simulator.run()
+            simulator = Simulator(self.engine)
+            simulator.add_clock(1e-8)
+            simulator.add_testbench(self._serve)
+            simulator.run()
             assert sorted(self.written) == sorted(addresses)
             content += b"".join(self.written[a].to_bytes(lanes, "little") for a in addresses)
         return result.unpack(content)

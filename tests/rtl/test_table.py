@@ -1,0 +1,28 @@
+import pytest
+import torch
+
+from compiler.lowering.table import STEPS
+from compiler.ops.table import Table
+from rtl.config import LARGE, MEDIUM
+from rtl.table import TableEngine
+from sim.cases.layers import pixels
+from tests.rtl.engine_bench import Bench
+
+
+@pytest.fixture
+def op():
+    torch.manual_seed(0)
+    return Table(name="y", inputs=("x",), table=torch.randperm(256).to(torch.uint8))
+
+
+@pytest.mark.parametrize("core", [LARGE, MEDIUM])
+def test_rings_equal_golden_under_stalls(core, op):
+    bench, source = Bench(TableEngine(lanes=core.lanes), STEPS, core, stall=0.8), pixels(20, 5, 6)
+    assert torch.equal(bench.run(op, source, ring_rows=2), op.golden(source))
+
+
+@pytest.mark.parametrize("core", [LARGE, MEDIUM])
+def test_four_bytes_a_cycle(core, op):
+    bench, source = Bench(TableEngine(lanes=core.lanes), STEPS, core), pixels(16, 10, 10)
+    assert torch.equal(bench.run(op, source), op.golden(source))
+    assert bench.cycles <= (256 + source.numel()) // 4 + 25
