@@ -32,7 +32,8 @@ class TableEngine(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        start, running = Signal(), Signal()
+        start = Signal()
+        running = Signal()
         m.d.comb += self.command.ready.eq(self.done)
         m.d.sync += [
             start.eq(self.command.valid & ~start & ~running),

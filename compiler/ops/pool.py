@@ -18,8 +18,7 @@ from rtl.isa.pool import (
     AREA_SHIFT,
     BOXES_PER_ROW,
     FRACTION_BITS,
-    MAX_MAP_COLUMNS,
-    MAX_MAP_ROWS,
+    MAX_BOX_CELLS,
     MAX_ROI_BINS,
     POOL,
     POOL_AXIS,
@@ -101,10 +100,10 @@ class RoiOp(Op):
 
     def shape(self, *inputs: Shape) -> Shape:
         boxes, *maps = inputs
-        for source in maps:
-            if source.rows > MAX_MAP_ROWS or source.columns > MAX_MAP_COLUMNS:
-                limit = f"{MAX_MAP_ROWS}x{MAX_MAP_COLUMNS}"
-                raise UserError(f"{self.name}: a map to pool may be at most {limit} cells")
+        if any(max(source.rows, source.columns) > MAX_BOX_CELLS for source in maps):
+            raise UserError(
+                f"{self.name}: a map to pool may be at most {MAX_BOX_CELLS} cells a side"
+            )
         rows = math.ceil(boxes.columns / BOXES_PER_ROW)
         return Shape(maps[0].channels * math.prod(self.size), rows, BOXES_PER_ROW)
 

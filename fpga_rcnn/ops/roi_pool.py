@@ -13,13 +13,11 @@ from compiler.lowering.layout import cut_evenly
 from compiler.ops.pool import RoiPool, box_list
 from fpga_rcnn.devices import DEFAULT_DEVICE, Runner
 from rtl.config import DEFAULT_TARGET
-from rtl.isa.pool import MAX_BOX_CELLS, MAX_MAP_ROWS
+from rtl.isa.pool import MAX_BOX_CELLS
 
 RUN_BOXES = 128
 RUN_CHANNELS = 64
 """With ``RUN_BOXES``, what one run takes, so that its results fit any board's memory."""
-TILE_COLUMNS = 1024
-"""Leaves room in the box format for a box that overhangs the tile."""
 
 
 def roi_pool(
@@ -107,7 +105,9 @@ def _pool_map(
 ) -> torch.Tensor:
     """A map too large for the scratchpad goes in tiles, and a bin takes its best of them."""
     pooled = torch.zeros((len(cells), len(source), *size), dtype=torch.uint8)
-    for rows, columns in _tiles(*source.shape[1:], runner.target.core.scratchpad_words // 4):
+    for rows, columns in _tiles(
+        source.size(1), source.size(2), runner.target.core.scratchpad_words // 4
+    ):
         tile = source[:, rows.start : rows.stop, columns.start : columns.stop]
         moved = cells - torch.tensor([columns.start, rows.start] * 2)
         # Float rounding can carry a box's last bin one cell past its corner.
@@ -126,6 +126,6 @@ def _pool_map(
 
 def _tiles(rows: int, columns: int, most_cells: int) -> Iterator[tuple[range, range]]:
     if rows and columns:
-        width = min(columns, TILE_COLUMNS, max(math.isqrt(most_cells), most_cells // rows))
-        height = min(most_cells // width, MAX_MAP_ROWS)
+        width = min(columns, MAX_BOX_CELLS, max(math.isqrt(most_cells), most_cells // rows))
+        height = min(most_cells // width, MAX_BOX_CELLS)
         yield from product(cut_evenly(range(rows), height), cut_evenly(range(columns), width))

@@ -3,7 +3,7 @@
 import argparse
 import math
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -92,7 +92,7 @@ def _draw_photo(axes: Axes, photo: Image.Image, box: list[float], stride: int) -
     small = photo.copy()
     small.thumbnail((800, 800))
     axes.imshow(small, extent=(0, photo.width, photo.height, 0))
-    lines = {"color": "white", "linewidth": 0.4, "alpha": 0.6}
+    lines: dict[str, Any] = {"color": "white", "linewidth": 0.4, "alpha": 0.6}
     axes.vlines(range(0, photo.width, stride), 0, photo.height, **lines)
     axes.hlines(range(0, photo.height, stride), 0, photo.width, **lines)
     x1, y1, x2, y2 = box
@@ -135,6 +135,8 @@ def _draw_values(axes: Axes, values: dict[tuple[int, int], int]) -> None:
     for (row, column), value in values.items():
         axes.add_patch(Rectangle((column, row), 1, 1, facecolor=str(value / 255)))
         if points >= 4:
-            style = {"color": "black" if value > 127 else "white", "fontsize": points}
-            axes.text(column + 0.5, row + 0.5, str(value), ha="center", va="center", **style)
+            ink = "black" if value > 127 else "white"
+            axes.text(
+                column + 0.5, row + 0.5, str(value), ha="center", va="center", c=ink, size=points
+            )
     axes.set(xlim=(left, right + 1), ylim=(bottom + 1, top))

@@ -1,6 +1,8 @@
 """The command of the pooling engine."""
 
-from amaranth.lib import data, enum
+from enum import IntEnum
+
+from amaranth.lib import data
 
 from rtl.isa.operands import ADDRESS_BITS, VIEW
 
@@ -10,14 +12,13 @@ MAX_ROI_BINS = 16
 MAX_WINDOWS = 128
 """Most sliding windows along each axis of one command."""
 MAX_MAP_ROWS = 256
-MAX_MAP_COLUMNS = 2047
 FRACTION_BITS = 4
 """Of a box's corners in pixels, and of RoIAlign's positions in cells."""
 AREA_SHIFT = 12
 AREA_BITS = 20
 
 
-class PoolMode(enum.IntEnum, shape=2):
+class PoolMode(IntEnum):
     """Bit 0 says RoIAlign and bit 1 says windows; both need a core with general layers."""
 
     ROI_MAX = 0

@@ -21,17 +21,24 @@ class Scaler(wiring.Component):
     ``done`` pulses with the ``result``, ``shift + 3`` cycles after ``start``.
     """
 
-    start: In(1)
-    value: In(CORNERS.elem_shape)
-    shift: In(POOL["shift"].shape)
-    done: Out(1)
-    result: Out(CORNERS.elem_shape)
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "start": In(1),
+                "value": In(CORNERS.elem_shape),
+                "shift": In(POOL["shift"].shape),
+                "done": Out(1),
+                "result": Out(CORNERS.elem_shape),
+            }
+        )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         value = Signal.like(self.value, reset_less=True)
         left = Signal(signed(len(self.shift) + 1))
-        half, beyond_half, up = Signal(), Signal(), Signal()
+        half = Signal()
+        beyond_half = Signal()
+        up = Signal()
         m.d.sync += self.done.eq(0)
         with m.FSM():
             with m.State("idle"), m.If(self.start):
@@ -76,7 +83,10 @@ class BoxReader(Part):
         corners = Signal(CORNERS, reset_less=True)
         left = Signal(signed(len(command.box_count) + 1))
         column = Signal(range(BOXES_PER_ROW))
-        row_full, rows, second_corner, arrived = Signal(), Signal(), Signal(), Signal()
+        row_full = Signal()
+        rows = Signal()
+        second_corner = Signal()
+        arrived = Signal()
         length = Signal(signed(len(axis.first) + 1), reset_less=True)
 
         m.submodules.scaler = scaler = Scaler()

@@ -53,8 +53,11 @@ class Cutter(Part):
         parts = Signal(range(2 * MAX_ROI_BINS + 1), reset_less=True)
         error = Signal(signed(len(length) + 1), reset_less=True)
         index = Signal(BIN_INDEX, reset_less=True)
-        rows, sample, opening = Signal(), Signal(), Signal()
-        whole, next_bin = Signal(), Signal()
+        rows = Signal()
+        sample = Signal()
+        opening = Signal()
+        whole = Signal()
+        next_bin = Signal()
 
         m.submodules.slips = slips = FloatEdges()
         m.d.comb += [slips.extent.eq(length), slips.bins.eq(side.bins), slips.index.eq(index)]
@@ -109,7 +112,8 @@ class Cutter(Part):
         with m.If(fsm.ongoing("choose") | next_bin):
             m.d.sync += count_down(index, side.bins, restart=fsm.ongoing("choose"))
 
-        address, writing = Signal(SPAN_ADDRESS, reset_less=True), Signal()
+        address = Signal(SPAN_ADDRESS, reset_less=True)
+        writing = Signal()
         m.d.sync += writing.eq(self._edge & ~opening)
         with m.If(self._edge):
             m.d.sync += [address.sample.eq(sample), address.index.eq(index)]
@@ -133,8 +137,10 @@ class Cutter(Part):
         """
         first = Signal.like(self._position, reset_less=True)
         previous = Signal.like(self.write.span.first, reset_less=True)
-        more, closed = Signal(MORE, reset_less=True), Signal(MORE, reset_less=True)
-        shorter, earlier = Signal(), Signal()
+        more = Signal(MORE, reset_less=True)
+        closed = Signal(MORE, reset_less=True)
+        shorter = Signal()
+        earlier = Signal()
         m.d.sync += [shorter.eq(ends_before), earlier.eq(early & ~self.align & ~self.window)]
         with m.If(self._edge):
             m.d.sync += [previous.eq(first), closed.eq(more - shorter)]
@@ -149,7 +155,9 @@ class Cutter(Part):
         """A sample blends two cells, or takes the border's if it is within a cell outside."""
         span, cells = self.write.span, self._side.cells
         last_cell = Signal.like(cells, reset_less=True)
-        before, after, between = Signal(), Signal(), Signal()
+        before = Signal()
+        after = Signal()
+        between = Signal()
         fraction, cell = self._position[:FRACTION_BITS], self._position >> FRACTION_BITS
         with m.If(~self.idle):
             m.d.sync += [

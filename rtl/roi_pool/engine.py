@@ -57,11 +57,13 @@ class PoolEngine(wiring.Component):
         wiring.connect(m, reader.o, reducer.reply)
         forward(m, reducer.write, self.write)
 
-        closed, written = Signal(IN_FLIGHT_BITS), Signal(IN_FLIGHT_BITS)
+        closed = Signal(IN_FLIGHT_BITS)
+        written = Signal(IN_FLIGHT_BITS)
         m.d.sync += [closed.eq(closed + bins.closed), written.eq(written + transfer(self.write))]
         quiet = boxes.idle & cutter.idle & bins.box.ready & ~bins.closed & (closed == written)
 
-        start, running = Signal(), Signal()
+        start = Signal()
+        running = Signal()
         m.d.comb += [boxes.start.eq(start), reducer.start.eq(start)]
         m.d.comb += self.command.ready.eq(self.done)
         m.d.sync += [

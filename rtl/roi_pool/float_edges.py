@@ -47,18 +47,24 @@ class FloatEdges(wiring.Component):
     ``extent`` is one less than the box's cells.
     """
 
-    look_up: In(1)
-    extent: In(range(MAX_BOX_CELLS))
-    bins: In(range(MAX_ROI_BINS))
-    index: In(BIN_INDEX)
-    above: Out(1)
-    below: Out(1)
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "look_up": In(1),
+                "extent": In(range(MAX_BOX_CELLS)),
+                "bins": In(range(MAX_ROI_BINS)),
+                "index": In(BIN_INDEX),
+                "above": Out(1),
+                "below": Out(1),
+            }
+        )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         hits: dict[bool, list] = {True: [], False: []}
         for slip, lengths in slips().items():
-            right_length, right_bins = Signal(), Signal()
+            right_length = Signal()
+            right_bins = Signal()
             with m.If(self.look_up):
                 m.d.sync += right_length.eq(self.extent.matches(*(n - 1 for n in lengths)))
                 m.d.sync += right_bins.eq(self.bins == slip.bins)

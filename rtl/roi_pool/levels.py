@@ -27,7 +27,8 @@ class LevelFilter(Part):
         height = Signal(signed(SIDE_BITS + 1), reset_less=True)
         area = Signal(AREA_BITS, reset_less=True)
         step = Signal(range(SIDE_BITS))
-        enough, too_much = Signal(), Signal()
+        enough = Signal()
+        too_much = Signal()
 
         with m.FSM() as fsm:
             with m.State("idle"), m.If(self.start):

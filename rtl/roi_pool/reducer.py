@@ -43,7 +43,8 @@ class Reducer(Part):
 
         reply, take = self.reply.payload, transfer(self.reply)
         tag, in_map = reply.tag, ~reply.padding
-        room, adding = Signal(), Signal()
+        room = Signal()
+        adding = Signal()
         m.d.sync += room.eq(results.level < RESULT_DEPTH // 2)
         m.d.comb += self.reply.ready.eq(room & ~adding)
 
@@ -53,7 +54,10 @@ class Reducer(Part):
         m.d.sync += self.box.valid.eq(take & tag.box)
 
         # Until a bin meets a cell of the map, each word replaces the last, so an empty bin is zero.
-        met_map, filled, replace, compete = Signal(), Signal(), Signal(), Signal()
+        met_map = Signal()
+        filled = Signal()
+        replace = Signal()
+        compete = Signal()
         taken = Signal(TAG, reset_less=True)
         cell = take & ~tag.box
         m.d.sync += [replace.eq(cell & ~met_map), compete.eq(cell & in_map)]

@@ -45,9 +45,12 @@ class BinWalker(Part):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         command, steps, advance = self.command, self.command.steps, self.patch.ready
-        active, bank, sampled = Signal(), Signal(), Signal()
+        active = Signal()
+        bank = Signal()
+        sampled = Signal()
         sample = Signal(2)
-        column, row = Signal(BIN_INDEX, reset_less=True), Signal(BIN_INDEX, reset_less=True)
+        column = Signal(BIN_INDEX, reset_less=True)
+        row = Signal(BIN_INDEX, reset_less=True)
         block = Signal(signed(len(command.blocks) + 1), reset_less=True)
         current = Signal(BIN, reset_less=True)
 
@@ -87,7 +90,8 @@ class BinWalker(Part):
             m.d.comb += [table.read.eq(advance), table.read_address.eq(address)]
             m.d.comb += looked_up[name].eq(table.read_data)
 
-        looking, waiting = Signal(), Signal(BIN, reset_less=True)
+        looking = Signal()
+        waiting = Signal(BIN, reset_less=True)
         patch = Signal(PATCH, reset_less=True)
         m.d.comb += [looked_up.bin.eq(waiting), self.patch.payload.eq(patch)]
         with m.If(advance):
@@ -99,14 +103,16 @@ class BinWalker(Part):
 class CellWalker(wiring.Component):
     """Visits a cell a cycle, row by row, with no gap from one patch to the next."""
 
-    patch: In(stream.Signature(PATCH))
-    tap: Out(stream.Signature(TAP))
+    def __init__(self) -> None:
+        super().__init__({"patch": In(stream.Signature(PATCH)), "tap": Out(stream.Signature(TAP))})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         patch = self.patch.payload
-        tap, columns = Signal(TAP, reset_less=True), Signal(SPAN, reset_less=True)
-        across, down = Signal(MORE, init=-1), Signal(MORE, init=-1)
+        tap = Signal(TAP, reset_less=True)
+        columns = Signal(SPAN, reset_less=True)
+        across = Signal(MORE, init=-1)
+        down = Signal(MORE, init=-1)
         finished = across[-1] & down[-1]
         m.d.comb += [
             self.patch.ready.eq(self.tap.ready & finished),

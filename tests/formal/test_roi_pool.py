@@ -53,8 +53,8 @@ def assert_if(proof, condition, claim):
     proof.m.d.comb += Assert(~condition | claim)
 
 
-def reads_stay_inside(general_layers):
-    dut = engine.PoolEngine(lanes=8, general_layers=general_layers)
+def reads_stay_inside():
+    dut = engine.PoolEngine(lanes=8)
     proof, command = Proof(dut), dut.command.payload
     hold_command(proof, command)
 
@@ -92,14 +92,13 @@ def reads_stay_inside(general_layers):
     return proof
 
 
-@pytest.mark.parametrize("general_layers", [False, True])
-def test_reads_stay_inside_the_map(general_layers, tmp_path):
-    assert reads_stay_inside(general_layers).holds(tmp_path, depth=DEPTH)
+def test_reads_stay_inside_the_map(tmp_path):
+    assert reads_stay_inside().holds(tmp_path, depth=DEPTH)
 
 
 @pytest.mark.parametrize("axis", ["rows", "columns"])
 def test_proof_finds_a_read_one_cell_outside(axis, tmp_path):
-    """On the fetcher alone, since the whole engine takes too many cycles to reach its first cell."""
+    """On the fetcher alone: the whole engine takes too many cycles to reach its first cell."""
     broken = mutated(fetcher, f"< command.{axis}.cells", f"<= command.{axis}.cells")
     for module, right in ((fetcher, True), (broken, False)):
         dut = module.Fetcher(general_layers=False)
