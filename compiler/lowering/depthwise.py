@@ -21,7 +21,7 @@ from rtl.isa.header import Engine
 
 CHANNEL_WORDS = DEPTHWISE_CHANNEL.size // 8
 BLOCK_GAP = 4
-BANK_CONFLICTS = 1.15
+BANK_CONFLICTS = 1.05
 
 
 def kernel_steps(window: Window, core: CoreConfig) -> int:
@@ -57,6 +57,7 @@ class ChannelStep(Step):
     engine = Engine.DEPTHWISE
     splits_rows = True
     any_order = True
+    allows_gaps = True
 
     def __init__(self, op: Op, sources: Sequence[Layout], shape: Shape, core: CoreConfig) -> None:
         super().__init__(op, sources, shape, core)
@@ -115,6 +116,10 @@ class DepthwiseStep(ChannelStep):
         self.window = Window.of(op, sources[0])
         self.window.check(self.name)
         self.weight_words = self.window.kernel_rows * self.window.kernel_columns
+        if core.scratchpad_banks > 1:
+            # The engine walks down the kernel. If each read is an odd number of banks from the
+            # last, it settles between the array's reads and never meets them.
+            self.stride_parity = ceil_div(self.window.kernel_columns, core.depthwise_taps) % 2
 
     def constants(self) -> bytes:
         op, spread = self.op, self.result.spread

@@ -44,6 +44,9 @@ class Region(NamedTuple):
     blocks: range
 
 
+NOTHING = Region(range(0), range(0))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Layout:
     """A value as words of [row][block][column]. Lanes that no channel uses hold noise."""
@@ -102,14 +105,16 @@ class Operand(NamedTuple):
 
     base: int
     held: Region
-    """What lies from ``base`` on, as [row][block][column] with no gaps."""
+    """What lies from ``base`` on, as [row][block][column]."""
     columns: int
     ring: bool = False
     """Whether later rows take the places of earlier ones."""
+    gap: int = 0
+    """Unused words after each row."""
 
     @property
     def row_stride(self) -> int:
-        return len(self.held.blocks) * self.columns
+        return len(self.held.blocks) * self.columns + self.gap
 
     def address(self, row: int = 0, block: int = 0, column: int = 0) -> int:
         """Where a word lies. Padding, at a negative row or column, has an address too."""

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 
 from compiler.graph import Shape
-from compiler.lowering.layout import Layout, Region, Runs, ceil_div, cut, cut_evenly
+from compiler.lowering.layout import NOTHING, Layout, Region, Runs, ceil_div, cut, cut_evenly
 from compiler.lowering.step import Command, Places, Step
 from compiler.lowering.window import Window
 from compiler.ops.convolution import Kernel
@@ -17,7 +17,6 @@ from rtl.isa.header import Engine
 
 COMMAND_GAP = 4
 CHANNEL_WORDS = POINTWISE_CHANNEL.size // 8
-NOTHING = Region(range(0), range(0))
 
 
 def fold_output(bias: torch.Tensor, shift: torch.Tensor, offset: int) -> torch.Tensor:
@@ -29,6 +28,7 @@ class ConvStep(Step):
     engine = Engine.POINTWISE
     splits_rows = True
     any_order = True
+    allows_gaps = True
 
     def __init__(
         self, op: Kernel, sources: Sequence[Layout], shape: Shape, core: CoreConfig

@@ -42,6 +42,10 @@ class Step(ABC):
     """Whether a tile may be any range of rows."""
     any_order: ClassVar[bool] = False
     """Whether the inputs' channels may be in any slots. Otherwise they are dense."""
+    allows_gaps: ClassVar[bool] = False
+    """Whether gaps between the rows of its inputs and result are allowed, and cost nothing."""
+    stride_parity: int | None = None
+    """Whether it reads its first input faster if the row stride is odd (1) or even (0)."""
     opens = closes = True
     """Whether this is the first of its ``parts``, and the last."""
 

@@ -59,7 +59,7 @@ def estimate(group: Group) -> Cost | None:
         cost.stages = 1
     for name in bands[0].made.keys() - group.sliced:
         layout = group.layouts[name]
-        words = group.ring_rows(name, bands) * layout.row_words
+        words = group.context.words(name, group.ring_rows(name, bands), layout.blocks)
         if name in group.entering or name in group.leaving:
             cost.passages[name] = Passage(words, layout.words * group.context.port.word_cycles)
         else:
@@ -98,7 +98,7 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
 
         if step.name in group.sliced:
             rows = max((len(tile.rows) for tile in tiles), default=0)
-            words = rows * len(blocks) * step.result.columns
+            words = group.context.words(step.name, rows, len(blocks))
             words *= min(group.copies(words), slices * group.band_count)
             if step.name in group.threaded:
                 cost.words += words
@@ -107,7 +107,7 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
         for index, name in enumerate(step.inputs):
             if name in group.sliced and name in group.entering:
                 needs = [parts[-1].needs(tile)[index] for tile in tiles]
-                sizes = [len(n.rows) * len(n.blocks) * group.layouts[name].columns for n in needs]
+                sizes = [group.context.words(name, *map(len, need)) for need in needs]
                 words = max(sizes, default=0)
                 moved = sum(sizes) * scale * share * (len(parts) if index == 0 else 1)
                 cost.passages[name] = Passage(words * group.copies(words), moved * port.word_cycles)

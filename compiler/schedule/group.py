@@ -50,6 +50,26 @@ class Context:
         self.splitter = Splitter(self.chunk)
         self.follows = [self._follows(index) for index in range(len(network.steps))]
         """Whether each step can take its input slice by slice from the step before."""
+        rigid = {
+            name
+            for step in network.steps
+            if not step.allows_gaps
+            for name in (step.name, *step.inputs)
+        }
+        self._parities = {
+            step.inputs[0]: step.stride_parity
+            for step in network.steps
+            if step.stride_parity is not None and step.inputs[0] not in rigid
+        }
+
+    def gap(self, name: str, blocks: int) -> int:
+        """The words to leave after each row of a value on chip, to keep clear of bank conflicts."""
+        words = blocks * self.network.layouts[name].columns
+        return (words - self._parities.get(name, words)) % 2
+
+    def words(self, name: str, rows: int, blocks: int) -> int:
+        """The space that part of a value takes on chip."""
+        return rows * (blocks * self.network.layouts[name].columns + self.gap(name, blocks))
 
     def _follows(self, index: int) -> bool:
         step, before = self.network.steps[index], self.network.steps[index - 1]

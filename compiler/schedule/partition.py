@@ -10,6 +10,7 @@ from compiler.errors import UserError
 from compiler.lowering.layout import ceil_div
 from compiler.schedule.cost import Cost, estimate
 from compiler.schedule.group import Context, Group, Style, Tiling
+from rtl.isa.header import Engine
 
 LONGEST_GROUP = 12
 BAND_COUNTS = (1, 2, 3, 4, 5, 7, 10)
@@ -17,6 +18,8 @@ BAND_HEIGHTS = (1, 2, 3, 4, 6, 8, 12)
 ROUTES_PER_POSITION = 3
 LEAD_WORTH = 0.6
 """How much of the time spent loading weights early is later won back, on average."""
+SPARE_PORT = 0.8
+"""The share of a step's time in which the port could load weights."""
 TRAFFIC_WORTH = 0.05
 """Hidden traffic is not quite free."""
 
@@ -47,12 +50,27 @@ class Route(NamedTuple):
     before: "Route | None"
 
 
+def _useful_leads(context: Context) -> list[float]:
+    """Before each step, the most that loading weights early could save."""
+    leads, word_cycles = [0.0], context.port.word_cycles
+    for step in reversed(context.network.steps):
+        loading = step.constant_words * word_cycles
+        busy = 0 if step.engine is Engine.DEPTHWISE else step.cycles(step.result.whole)
+        wanted = max(leads[-1] + loading - busy * SPARE_PORT, loading)
+        leads.append(min(wanted, context.capacity * word_cycles))
+    return leads[::-1]
+
+
 class Partitioner:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._network = context.network
         self._options: dict[range, list[Option]] = {}
-        self._words = {name: layout.words for name, layout in self._network.layouts.items()}
+        self._words = {
+            name: context.words(name, layout.rows, layout.blocks)
+            for name, layout in self._network.layouts.items()
+        }
+        self._useful_leads = _useful_leads(context)
         self._budgets: dict[tuple[range, Tiling, bool], int] = {}
 
     def reject(self, choice: Choice) -> None:
@@ -172,7 +190,7 @@ class Partitioner:
         cycles = max(start + compute, traffic)
         cycles += min(compute, traffic if group.tiling.lean else moved) / cost.stages
         room = (free + (0 if resident else cost.chunk_words / 2)) * word_cycles
-        lead = min(route.lead - early + cycles - traffic, room)
+        lead = min(route.lead - early + cycles - traffic, room, self._useful_leads[group.span.stop])
         total = route.cycles + cycles + TRAFFIC_WORTH * (traffic + early)
         return Route(
             total - LEAD_WORTH * lead, total, lead, Choice(group, resident, held, words), route

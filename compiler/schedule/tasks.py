@@ -46,11 +46,12 @@ class Holding(NamedTuple):
     held: Region
     columns: int
     ring: bool = False
+    gap: int = 0
     turn: int = 0
 
     def operand(self) -> Operand:
         base = Access(self.buffer, Runs(0, 0), self.turn).address
-        return Operand(base, self.held, self.columns, self.ring)
+        return Operand(base, self.held, self.columns, self.ring, self.gap)
 
     def unwrapped(self, rows: range, most: int) -> list[range]:
         """``rows`` in pieces of at most ``most``, none of which passes the end of the ring."""
@@ -61,7 +62,7 @@ class Holding(NamedTuple):
         """The words of a region that does not pass the end of the ring."""
         (rows, blocks), held = region, self.held
         row = rows.start % len(held.rows) if self.ring else rows.start - held.rows.start
-        stride = len(held.blocks) * self.columns
+        stride = len(held.blocks) * self.columns + self.gap
         start = row * stride + (blocks.start - held.blocks.start) * self.columns
         if len(blocks) == len(held.blocks):
             return Access(self.buffer, Runs(start, len(rows) * stride), self.turn)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from compiler.lowering.layout import Region, Runs, cut
+from compiler.lowering.layout import NOTHING, Region, Runs, cut
 from compiler.lowering.step import Command, Places, Step
 from compiler.schedule.group import Chain, Context
 from compiler.schedule.partition import Choice
@@ -31,9 +31,10 @@ class Unroller:
             for step in network.steps
         }
         loaded = [n for c in choices for n in c.group.entering if n not in c.kept]
+        layouts = {n: network.layouts[n] for n in (*network.feeds, *network.outputs, *loaded)}
         self.stored = {
-            name: self._whole(name, external=True)
-            for name in dict.fromkeys((*network.feeds, *network.outputs, *loaded))
+            name: Holding(Buffer(layout.words, external=True), layout.whole, layout.columns)
+            for name, layout in layouts.items()
         }
         """The values that have a place in external memory."""
         self._chip: dict[str, Holding] = {}
@@ -41,9 +42,17 @@ class Unroller:
             self.group_starts.append(len(self.tasks))
             self._unroll_group()
 
-    def _whole(self, name: str, *, external: bool = False) -> Holding:
-        layout = self._context.network.layouts[name]
-        return Holding(Buffer(layout.words, external=external), layout.whole, layout.columns)
+    def _hold(self, name: str, rows: int) -> Holding:
+        """A new buffer on chip for this many rows of a value."""
+        context = self._context
+        layout = context.network.layouts[name]
+        return Holding(
+            Buffer(context.words(name, rows, layout.blocks)),
+            Region(range(rows), range(layout.blocks)),
+            layout.columns,
+            ring=rows < layout.rows,
+            gap=context.gap(name, layout.blocks),
+        )
 
     def _unroll_group(self) -> None:
         group, _, kept, _ = self._choice
@@ -57,16 +66,11 @@ class Unroller:
         for name in bands[0].made:
             layout = group.layouts[name]
             if name in self._sliced:
-                self._chip[name] = Holding(Buffer(), layout.whole, layout.columns, turn=-1)
+                self._chip[name] = Holding(Buffer(), NOTHING, layout.columns, turn=-1)
             elif name not in kept:
-                rows = group.ring_rows(name, bands)
-                held = Region(range(rows), range(layout.blocks))
-                ring = rows < layout.rows
-                self._chip[name] = Holding(
-                    Buffer(rows * layout.row_words), held, layout.columns, ring
-                )
+                self._chip[name] = self._hold(name, group.ring_rows(name, bands))
             elif name not in group.entering:
-                self._chip[name] = self._whole(name)
+                self._chip[name] = self._hold(name, layout.rows)
         rings = [name for name in group.entering if name not in kept | self._sliced]
         for made, _ in bands:
             for name in rings:
@@ -92,20 +96,20 @@ class Unroller:
             self._move(Engine.STORE, name, Region(made[name], every), name)
 
     def _next_slice(self, name: str, region: Region) -> None:
-        holding = self._chip[name] = self._chip[name]._replace(
-            held=region, turn=self._chip[name].turn + 1
-        )
-        buffer = holding.buffer
-        buffer.words = max(buffer.words, len(region.rows) * len(region.blocks) * holding.columns)
-        buffer.copies = min(self._choice.group.copies(buffer.words), holding.turn + 1)
+        last, context = self._chip[name], self._context
+        gap = context.gap(name, len(region.blocks))
+        self._chip[name] = last._replace(held=region, gap=gap, turn=last.turn + 1)
+        buffer = last.buffer
+        buffer.words = max(buffer.words, context.words(name, *map(len, region)))
+        buffer.copies = min(self._choice.group.copies(buffer.words), last.turn + 2)
 
     def _compute(self, step: Step, tile: Region) -> None:
         reads, sources = [], []
         for name, need in zip(step.inputs, step.needs(tile), strict=True):
-            if need.rows and name in self._sliced and name in self._choice.group.entering:
-                if self._chip[name].held != need or self._chip[name].turn < 0:
-                    self._next_slice(name, need)
-                    self._move(Engine.LOAD, name, need, step.name)
+            streamed = name in self._sliced and name in self._choice.group.entering
+            if streamed and need.rows and self._chip[name].held != need:
+                self._next_slice(name, need)
+                self._move(Engine.LOAD, name, need, step.name)
             sources.append(self._chip[name])
             reads += self._chip[name].accesses(need)
         target, workspace = self._chip[step.name], self._workspaces[step.name]
@@ -140,7 +144,7 @@ class Unroller:
     def _move(self, engine: Engine, name: str, region: Region, layer: str) -> None:
         chip = self._chip[name]
         most = max(self._context.chunk // (len(region.blocks) * chip.columns), 1)
-        for rows in chip.unwrapped(region.rows, most):
+        for rows in chip.unwrapped(region.rows, 1 if chip.gap else most):
             piece = Region(rows, region.blocks)
             self._transfer(engine, layer, self.stored[name].access(piece), chip.access(piece))
 
