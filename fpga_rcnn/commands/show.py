@@ -8,10 +8,10 @@ from compiler.errors import UserError
 from compiler.files import write_atomically
 from fpga_rcnn.devices import DEFAULT_DEVICE
 from fpga_rcnn.images import read_image, sample_photo
-from fpga_rcnn.pictures import bins
+from fpga_rcnn.pictures import anchors, bins
 from rtl.config import DEFAULT_TARGET, TARGETS
 
-SUBJECTS = {"bins": bins}
+SUBJECTS = {"anchors": anchors, "bins": bins}
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf")
 
 
