@@ -30,9 +30,13 @@ def multibox_prior(
     other ratios. A ratio is width over height, and sizes are fractions of the height.
     """
     if data.dim() < 2 or 0 in data.shape[-2:]:
-        raise UserError(f"multibox_prior: data must end in rows and columns, not {tuple(data.shape)}")
+        raise UserError(
+            f"multibox_prior: data must end in rows and columns, not {tuple(data.shape)}"
+        )
     height, width = data.shape[-2:]
-    size, ratio = (_positive("multibox_prior", *pair) for pair in (("sizes", sizes), ("ratios", ratios)))
+    size, ratio = (
+        _positive("multibox_prior", *pair) for pair in (("sizes", sizes), ("ratios", ratios))
+    )
     root = torch.cat([ratio[:1].expand(len(size)), ratio[1:]]).sqrt()
     size = torch.cat([size, size[:1].expand(len(ratio) - 1)]) * height * PRIOR_PIXEL
     op = Anchors(
@@ -96,5 +100,7 @@ def _generate(op: Anchors, device: str, board: str) -> torch.Tensor:
     runner = Runner(Graph(inputs=(), ops=(op,), outputs=(op.name,), quantisation={}), board)
     most = runner.target.memory.size_bytes // op.shape().channels
     if op.count > most:
-        raise UserError(f"{op.name}: {op.count} anchors are more than the {most} that {board} holds")
+        raise UserError(
+            f"{op.name}: {op.count} anchors are more than the {most} that {board} holds"
+        )
     return op.corners(runner.run({}, device).outputs[op.name])

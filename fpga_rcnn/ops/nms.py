@@ -81,7 +81,10 @@ def _survivors(corners: torch.Tensor, iou: float, device: str, board: str) -> to
     graph = Graph(inputs=op.inputs, ops=(op,), outputs=(op.name,), quantisation={})
     ranks = torch.arange(count, 0, -1)
     listed = pack_boxes(Boxes(corners, ranks, torch.zeros_like(ranks)), count)
-    return count - unpack_boxes(Runner(graph, board).run({"boxes": listed}, device).outputs["nms"]).scores
+    return (
+        count
+        - unpack_boxes(Runner(graph, board).run({"boxes": listed}, device).outputs["nms"]).scores
+    )
 
 
 def _refuse_close_calls(
@@ -91,7 +94,9 @@ def _refuse_close_calls(
     areas, fraction = (boxes[:, 2:] - boxes[:, :2]).prod(1), iou_fraction(iou)
     for index in kept.tolist():
         box = boxes[index]
-        shared = (box[2:].minimum(boxes[:, 2:]) - box[:2].maximum(boxes[:, :2])).clamp(min=0).prod(1)
+        shared = (
+            (box[2:].minimum(boxes[:, 2:]) - box[:2].maximum(boxes[:, :2])).clamp(min=0).prod(1)
+        )
         rounded = (shared / (areas[index] + areas - shared)).double() > threshold
         if len(close := (rounded != suppresses(corners[index], corners, fraction)).nonzero()):
             raise UserError(

@@ -4,7 +4,6 @@ import argparse
 import math
 from itertools import product
 
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
@@ -14,6 +13,7 @@ from fpga_rcnn.models.faster_rcnn import ANCHOR_RATIOS, ANCHOR_SIZES, LONG_SIDE,
 from fpga_rcnn.ops.anchors import grid_anchors
 
 MARGIN = 8
+COLOURS = ("cyan", "yellow", "lime", "violet", "white")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,10 +49,12 @@ def draw(photo: Image.Image, args: argparse.Namespace) -> Figure:
     axes = figure.subplots()
     axes.imshow(photo.resize((2 * width, 2 * height)), extent=(0, width, height, 0))
     shapes_in_order = product(enumerate(args.ratios), args.sizes)
-    for ((kind, ratio), size), (x1, y1, x2, y2) in zip(shapes_in_order, anchors.tolist(), strict=True):
-        colour = colormaps["Set2"](kind % 8)
+    for ((kind, ratio), size), (x1, y1, x2, y2) in zip(
+        shapes_in_order, anchors.tolist(), strict=True
+    ):
+        colour = COLOURS[kind % len(COLOURS)]
         axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=colour, linewidth=2))
-        # Neighbouring ratios are labelled at different corners, so that small ones stay apart.
+        # Neighbouring ratios are labelled at different corners, to keep small ones apart.
         right, low = kind % 3 == 1, kind % 3 != 2
         axes.text(
             x2 if right else x1,
@@ -64,7 +66,10 @@ def draw(photo: Image.Image, args: argparse.Namespace) -> Figure:
             bbox={"facecolor": colour, "linewidth": 0, "pad": 1.5},
         )
     axes.plot(column * STRIDE, row * STRIDE, "+", color="white", markersize=12)
-    (left, top), (right_edge, bottom) = anchors[:, :2].amin(0).tolist(), anchors[:, 2:].amax(0).tolist()
+    (left, top), (right_edge, bottom) = (
+        anchors[:, :2].amin(0).tolist(),
+        anchors[:, 2:].amax(0).tolist(),
+    )
     axes.set(
         xlim=(min(left, 0) - MARGIN, max(right_edge, width) + MARGIN),
         ylim=(max(bottom, height) + MARGIN, min(top, 0) - MARGIN),

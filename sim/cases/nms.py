@@ -103,8 +103,31 @@ def head(
     )
 
 
-def small_cases(rng: random.Random) -> Iterator[Case]:
-    """Corner cases that are quick even in Amaranth's own simulator."""
+def slowest(rng: random.Random) -> Iterator[Case]:
+    """The shipped detector's sizes, with every candidate decoded and compared to the very end."""
+    case = rpn(rng, [(20, 20)], 12, values=1, spread=0.04, top_k=512, limit=64, iou=0.99)
+    # The first 62 anchors give tiny boxes, and all the rest the whole image.
+    deltas = torch.full((20 * 20 * 12, 4), 120, dtype=torch.uint8)
+    deltas[:62, 0], deltas[:62, 1], deltas[:62, 2:], deltas[62:, 2:] = 125, 125, 60, 255
+    yield Case(
+        "the slowest RPN",
+        case.graph,
+        {**case.inputs, "deltas0": deltas.view(20, 20, -1).permute(2, 0, 1)},
+    )
+
+    case = head(rng, 64, 64, 21, values=1)
+    # Nineteen classes tie above the threshold, on copies of five boxes.
+    logits = case.inputs["logits"].index_fill(0, torch.arange(2, 21), 255)
+    proposals = case.inputs["proposals"][:, :, torch.arange(64) % 5]
+    changed = {
+        "proposals": proposals,
+        "logits": logits,
+        "deltas": torch.full((84, 4, 16), 130, dtype=torch.uint8),
+    }
+    yield Case("the slowest head", case.graph, {**case.inputs, **changed})
+
+
+def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
     low, high = -(1 << 15), (1 << 15) - 1
     odd = [[5, 5, 5, 5], [5, 5, 5, 5], [9, 9, 0, 0], [9, 9, 0, 0], [0, 0, 10, 10], [0, 0, 10, 3]]
     yield given("no area, inverted, and an IoU of exactly 0.3", odd, 0.3)
@@ -115,10 +138,6 @@ def small_cases(rng: random.Random) -> Iterator[Case]:
     yield rpn(rng, [(2, 1), (1, 1)], 17, spread=0.1, top_k=7, limit=4, score_threshold=0.5)
     yield head(rng, 3, 2, 18, values=8, limit=5)
     yield head(rng, 18, 0, 2, limit=2, score_threshold=0.99)
-
-
-def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
-    yield from small_cases(rng)
     yield scattered(rng, 0, 1)
     yield scattered(rng, 1024, 1024)
     yield scattered(rng, 300, 300, labels=MAX_CLASSES)
@@ -129,6 +148,7 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
     yield head(rng, 64, 64, 21)
     yield head(rng, 16, 9, 91, spread=0.5)
     yield head(rng, 5, 5, MAX_CLASSES, values=1, score_threshold=0.0)
+    yield from slowest(rng)
     for _ in range(RANDOM_CASES):
         limit, iou = rng.randint(1, 60), rng.uniform(0.2, 0.8)
         shared: dict[str, Any] = {"limit": limit, "iou": iou, "min_size": rng.choice([0.01, 30])}
