@@ -68,8 +68,8 @@ def _fixed_point(boxes: torch.Tensor) -> torch.Tensor:
     if len(off_grid := (scaled != scaled.round()).any(1).nonzero()):
         index = int(off_grid[0])
         raise UserError(
-            f"nms: box {index}, {boxes[index].tolist()}, does not fit the fixed-point format; round "
-            f"corners to 1/{PIXEL} pixel and keep them within {MAX_SIDE} pixels of 0"
+            f"nms: box {index}, {boxes[index].tolist()}, does not fit the fixed-point format; "
+            f"round corners to 1/{PIXEL} pixel and keep them within {MAX_SIDE} pixels of 0"
         )
     return scaled.long()
 
