@@ -16,6 +16,7 @@ COMMANDS = {
     "show": "draw anchors or RoI bins from the RTL's output",
     "emulate": "simulate a board at its pins, behind a serial port",
     "selftest": "test a board's memory and engines",
+    "image": "write a model's memory image for a bare-metal or PYNQ host",
 }
 
 

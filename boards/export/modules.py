@@ -28,13 +28,11 @@ ENGINES = {
 }
 BENCH_FOLDER = "test"
 
-_PREAMBLE = """\
-`timescale 1ns / 1ps
-/* verilator lint_off WIDTH */
-/* verilator lint_off CASEINCOMPLETE */
-/* verilator lint_off CASEOVERLAP */
-/* verilator lint_off UNOPTFLAT */
-"""
+_STYLE_WARNINGS = ("WIDTH", "CASEINCOMPLETE", "CASEOVERLAP", "CMPCONST", "UNSIGNED", "UNOPTFLAT")
+"""What Verilator says of any netlist that Yosys wrote."""
+_PREAMBLE = "`timescale 1ns / 1ps\n" + "".join(
+    f"/* verilator lint_off {warning} */\n" for warning in _STYLE_WARNINGS
+)
 _BLANK_MEMORY = re.compile(r"  initial begin\n(?:    (\w+)\[(\d+)\] = \d+'[hd]0+;\n)+  end\n")
 _CLEAR_MEMORY = r"""  // synthesis translate_off
   initial begin : blank_\1
