@@ -67,7 +67,7 @@ def test_more_boxes_than_one_list_holds():
         ([SQUARE], -0.1, "from 0 to 1"),
         ([SQUARE], torch.nan, "from 0 to 1"),
         ([[0, 0, 0, 0]] * 1400, 0.5, "at most 1109 may survive on ulx3s-25f"),
-        ([[0, 0, 9007, 10001], [0, 0, 4282, 6311]], 0.3, "float rounding decides"),
+        ([[0, 0, 9037, 10001], [0, 0, 3473, 7807]], 0.3, "float rounding decides"),
     ],
 )
 def test_refusals(boxes, threshold, message):

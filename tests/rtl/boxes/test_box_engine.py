@@ -15,7 +15,7 @@ def test_the_slowest_frame_is_within_budget():
     # Lists that end just short of full show that no candidate was spared.
     kept = [len(unpack_boxes(*run.outputs.values()).scores) for run in runs]
     assert kept == [63, 95]
-    assert sum(run.counters.busy[Engine.BOXES] for run in runs) < 220_000
+    assert sum(run.counters.busy[Engine.BOXES] for run in runs) < 210_000
 
 
 @pytest.mark.tools
