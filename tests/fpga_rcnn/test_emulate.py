@@ -24,8 +24,8 @@ def emulate(*options):
         try:
             yield process.stdout.readline().strip()
         finally:
-            process.send_signal(signal.SIGINT)
-    assert process.returncode == 0
+            process.terminate()
+    assert process.returncode == -signal.SIGTERM, "the emulator stopped by itself"
 
 
 @pytest.fixture(scope="module")
