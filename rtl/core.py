@@ -39,7 +39,6 @@ class Core(wiring.Component):
         wiring.connect(m, bridge.memory, wiring.flipped(self.memory))
 
         engines = {engine: build_engine(engine, self._config) for engine in self._config.engines}
-        engines = {engine: unit for engine, unit in engines.items() if unit is not None}
         queues = {
             engine: IssueQueue(unit.command.payload.shape(), depth=self._config.queue_words)
             for engine, unit in engines.items()

@@ -45,4 +45,3 @@ def build_engine(engine: Engine, config: CoreConfig) -> Any:
             return TableEngine(lanes=lanes)
         case Engine.BOXES:
             return BoxEngine(lanes=lanes)
-    return None
