@@ -30,6 +30,7 @@ smtbmc --unroll --nomem z3 -- --logic QF_BV
 [script]
 read_rtlil top.il
 prep -flatten -top top
+{cuts}
 
 [files]
 top.il
@@ -63,6 +64,13 @@ class Proof:
     def port(self, path, name):
         """A port of a component inside this one."""
         return getattr(self._submodule(path.split(".")).origins[0], name)
+
+    def find(self, kind, *path):
+        """The path of every component of this class, however deep."""
+        for fragment, name, _ in self._submodule(path).subfragments:
+            if fragment.origins and isinstance(fragment.origins[0], kind):
+                yield ".".join((*path, name))
+            yield from self.find(kind, *path, name)
 
     def row(self, path, address):
         """What a memory inside the component holds at ``address``."""
@@ -110,14 +118,16 @@ class Proof:
         waiting = self.past(port.valid & ~port.ready)
         return ~waiting | (port.valid & (payload == self.past(payload)))
 
-    def holds(self, folder, *, depth, bounded=False):
+    def holds(self, folder, *, depth, bounded=False, abstract=False):
         """Whether the assertions hold for ever, by induction over ``depth`` cycles.
 
         False means a real counterexample within ``depth`` cycles of the start; an induction that
         does not close is an error. With ``bounded``, only those first cycles are checked.
+        ``abstract`` lets memories and multipliers give any value: quicker, and no less sure a pass.
         """
         (folder / "top.il").write_text(rtlil.convert(self.m, ports=self._inputs))
-        script = SCRIPT.format(mode="bmc" if bounded else "prove", depth=depth)
+        cuts = "cutpoint t:$mem_v2 t:$mul; opt_clean" if abstract else ""
+        script = SCRIPT.format(mode="bmc" if bounded else "prove", depth=depth, cuts=cuts)
         (folder / "proof.sby").write_text(script)
         path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
         run = subprocess.run(
