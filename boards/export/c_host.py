@@ -15,6 +15,7 @@ HEADER = """\
 
 #include "rcnn_registers.h"
 
+#define RCNN_IMAGE_IDENTITY {{ "0x%08X" % identity }}u
 #define RCNN_IMAGE_BYTES {{ size }}u
 #define RCNN_IMAGE_ALIGNMENT {{ alignment }}u
 #define RCNN_IMAGE_ENTRY {{ entry }}u
@@ -42,7 +43,9 @@ struct rcnn_output {
     int32_t zero;
 };
 
-{% macro braces(values) %}{ {{ values | join(", ") | wordwrap(96, wrapstring="\\n    ") }} }{% endmacro %}
+{% macro braces(values) %}
+{ {{ values | join(", ") | wordwrap(96, wrapstring="\\n    ") }} }
+{%- endmacro %}
 {% for input in inputs %}
 static const uint8_t rcnn_border_{{ loop.index0 }}[] = {{ braces(input.border) }};
 {% endfor %}
@@ -60,7 +63,8 @@ static const struct rcnn_input rcnn_inputs[RCNN_INPUTS] = {
 static const struct rcnn_output rcnn_outputs[RCNN_OUTPUTS] = {
 {% for output in outputs %}
     { {{ braces(output.shape) }}, {{ braces(output.place.values()) }},
-      rcnn_slots_{{ loop.index0 }}, {{ "%.9e" % output.get("scale", 1) }}f, {{ output.get("zero", 0) }} },
+      rcnn_slots_{{ loop.index0 }},
+      {{ "%.9e" % output.get("scale", 1) }}f, {{ output.get("zero", 0) }} },
 {% endfor %}
 };
 
@@ -102,8 +106,8 @@ static inline void rcnn_read_output(const uint8_t *image, int index, uint8_t *te
 static inline int rcnn_run(volatile uint32_t *registers, uint64_t base)
 {
     volatile uint32_t *status = &registers[RCNN_STATUS_OFFSET / 4];
-    if (base % RCNN_IMAGE_ALIGNMENT || registers[RCNN_IDENTITY_OFFSET / 4] != {{ "0x%08X" % identity }}u
-        || *status & RCNN_STATUS_BUSY_MASK)
+    if (base % RCNN_IMAGE_ALIGNMENT || *status & RCNN_STATUS_BUSY_MASK
+        || registers[RCNN_IDENTITY_OFFSET / 4] != RCNN_IMAGE_IDENTITY)
         return RCNN_NOT_STARTED;
     registers[RCNN_BASE_LOW_OFFSET / 4] = (uint32_t)base;
     registers[RCNN_BASE_HIGH_OFFSET / 4] = (uint32_t)(base >> 32);

@@ -1,7 +1,6 @@
 """Each module as one self-contained Verilog file, with its test bench."""
 
 import inspect
-import re
 
 from amaranth.lib import data, wiring
 
@@ -9,6 +8,7 @@ from boards.export.benches.anchors import anchors_bench
 from boards.export.benches.core import core_bench
 from boards.export.benches.engine import engine_bench
 from boards.export.benches.frame import Bench
+from boards.export.netlist import to_verilog
 from boards.export.ports import Exported, bit_fields
 from boards.export.register_map import c_header, markdown
 from rtl.anchors import AnchorGenerator
@@ -17,7 +17,6 @@ from rtl.config import Target
 from rtl.engines import build_engine
 from rtl.isa.header import Engine
 from sim.check import MODULES
-from sim.yosys import to_verilog
 
 ENGINES = {
     "depthwise": Engine.DEPTHWISE,
@@ -28,20 +27,6 @@ ENGINES = {
 }
 BENCH_FOLDER = "test"
 
-_STYLE_WARNINGS = ("WIDTH", "CASEINCOMPLETE", "CASEOVERLAP", "CMPCONST", "UNSIGNED", "UNOPTFLAT")
-"""What Verilator says of any netlist that Yosys wrote."""
-_PREAMBLE = "`timescale 1ns / 1ps\n" + "".join(
-    f"/* verilator lint_off {warning} */\n" for warning in _STYLE_WARNINGS
-)
-_BLANK_MEMORY = re.compile(r"  initial begin\n(?:    (\w+)\[(\d+)\] = \d+'[hd]0+;\n)+  end\n")
-_CLEAR_MEMORY = r"""  // synthesis translate_off
-  initial begin : blank_\1
-    integer row;
-    for (row = 0; row <= \2; row = row + 1) \1[row] = 0;
-  end
-  // synthesis translate_on
-"""
-
 
 def modules_of(target: Target) -> list[str]:
     return [m for m in MODULES if m not in ENGINES or ENGINES[m] in target.core.engines]
@@ -51,19 +36,12 @@ def module_files(module: str, target: Target) -> dict[str, str]:
     """The text of each file, by its path in the output folder."""
     name, (component, bench) = f"rcnn_{module}", _build(module, target)
     exported = Exported(component)
-    files = {f"{name}.v": _describe(name, target, component, exported) + verilog(exported, name)}
+    files = {f"{name}.v": _describe(name, target, component, exported) + to_verilog(exported, name)}
     for file, text in bench.files(name, exported.ports).items():
         files[f"{BENCH_FOLDER}/{file}"] = text
     if module == "core":
         files |= {"rcnn_registers.h": c_header(target), "rcnn_registers.md": markdown(target)}
     return files
-
-
-def verilog(exported: Exported, name: str) -> str:
-    text = to_verilog(exported, name)
-    # Escaped identifiers trouble scripts, and Quartus is slow over a line for each word of memory.
-    text = re.sub(rf"\\({name}\.\S+) ", lambda found: re.sub(r"\W", "_", found[1]), text)
-    return _PREAMBLE + _BLANK_MEMORY.sub(_CLEAR_MEMORY, text)
 
 
 def _build(module: str, target: Target) -> tuple[wiring.Component, Bench]:

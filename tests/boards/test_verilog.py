@@ -19,7 +19,8 @@ SIMULATORS = {
     "icarus-2005": ("iverilog -g2005 -o {folder}/bench", "vvp {folder}/bench"),
     "icarus-2012": ("iverilog -g2012 -o {folder}/bench", "vvp {folder}/bench"),
     "verilator": (
-        "verilator --binary --Mdir {folder} -o bench -MAKEFLAGS OPT_FAST=-O0 -MAKEFLAGS OPT_GLOBAL=-O0",
+        "verilator --binary --Mdir {folder} -o bench "
+        "-MAKEFLAGS OPT_FAST=-O0 -MAKEFLAGS OPT_GLOBAL=-O0",
         "{folder}/bench",
     ),
 }

@@ -20,7 +20,8 @@ ANCHORS = """\
   reg [{{ grid_bits - 1 }}:0] job_grid = 0;
   reg [{{ payload_bits - 1 }}:0] payload = 0;
   assign grid = job_grid;
-  assign {s_axis_request_tvalid, s_axis_table_tvalid} = {offering && is_request, offering && !is_request};
+  assign s_axis_request_tvalid = offering && is_request;
+  assign s_axis_table_tvalid = offering && !is_request;
   assign s_axis_request_tdata = payload;
   assign s_axis_table_tdata = payload;
   assign m_axis_anchors_tready = go[1];
@@ -38,7 +39,8 @@ ANCHORS = """\
     end
     if (m_axis_anchors_tvalid && m_axis_anchors_tready) begin
       if (m_axis_anchors_tdata !== expected[received])
-        $fatal(1, "FAIL: anchor %0d is %h, not %h", received, m_axis_anchors_tdata, expected[received]);
+        $fatal(1, "FAIL: anchor %0d is %h, not %h", received, m_axis_anchors_tdata,
+               expected[received]);
       received <= received + 1;
     end
   end

@@ -34,25 +34,32 @@ ENGINE = """\
     if (done) finished <= finished + 1;
   end
 
+  wire [{{ address_bits - 1 }}:0] write_address;
+  wire [WORD_BITS-1:0] write_word;
+  assign {write_word, write_address} = m_axis_write_tdata;
   assign m_axis_write_tready = go[1];
   always @(posedge aclk)
     if (aresetn && m_axis_write_tvalid && m_axis_write_tready)
-      memory[m_axis_write_tdata[{{ address_bits - 1 }}:0]] <= m_axis_write_tdata >> {{ address_bits }};
+      memory[write_address] <= write_word;
 {% for port in reads %}
+{% set address, data = "m_axis_%s_address" % port, "s_axis_%s_data" % port %}
+{% set ring, asked = port ~ "_ring", port ~ "_asked" %}
+{% set offered, taken = port ~ "_offered", port ~ "_taken" %}
 
   // Words wait in a ring from when they are asked for until they are taken.
-  reg [WORD_BITS-1:0] {{ port }}_words [0:15];
-  integer {{ port }}_asked = 0, {{ port }}_offered = 0, {{ port }}_taken = 0;
-  assign m_axis_{{ port }}_address_tready = go[{{ 2 * loop.index }}] && {{ port }}_asked - {{ port }}_taken < 16;
-  assign s_axis_{{ port }}_data_tvalid = {{ port }}_taken < {{ port }}_offered;
-  assign s_axis_{{ port }}_data_tdata = s_axis_{{ port }}_data_tvalid ? {{ port }}_words[{{ port }}_taken % 16] : 0;
+  reg [WORD_BITS-1:0] {{ ring }} [0:15];
+  integer {{ asked }} = 0, {{ offered }} = 0, {{ taken }} = 0;
+  assign {{ address }}_tready = go[{{ 2 * loop.index }}] && {{ asked }} - {{ taken }} < 16;
+  assign {{ data }}_tvalid = {{ taken }} < {{ offered }};
+  assign {{ data }}_tdata = {{ data }}_tvalid ? {{ ring }}[{{ taken }} % 16] : 0;
   always @(posedge aclk) if (aresetn) begin
-    if (m_axis_{{ port }}_address_tvalid && m_axis_{{ port }}_address_tready) begin
-      {{ port }}_words[{{ port }}_asked % 16] <= memory[m_axis_{{ port }}_address_tdata % WORDS];
-      {{ port }}_asked <= {{ port }}_asked + 1;
+    if ({{ address }}_tvalid && {{ address }}_tready) begin
+      {{ ring }}[{{ asked }} % 16] <= memory[{{ address }}_tdata];
+      {{ asked }} <= {{ asked }} + 1;
     end
-    if (go[{{ 2 * loop.index + 1 }}] && {{ port }}_offered < {{ port }}_asked) {{ port }}_offered <= {{ port }}_offered + 1;
-    if (s_axis_{{ port }}_data_tvalid && s_axis_{{ port }}_data_tready) {{ port }}_taken <= {{ port }}_taken + 1;
+    if (go[{{ 2 * loop.index + 1 }}] && {{ offered }} < {{ asked }})
+      {{ offered }} <= {{ offered }} + 1;
+    if ({{ data }}_tvalid && {{ data }}_tready) {{ taken }} <= {{ taken }} + 1;
   end
 {% endfor %}
 {% endblock %}
