@@ -38,8 +38,9 @@ class BoxEngine(wiring.Component):
         m.submodules.suppressor = suppressor = Suppressor()
         m.submodules.writes = writes = Skid(write_layout(self._lanes))
         wiring.connect(m, reader.read, wiring.flipped(self.read))
-        for part, client in zip((decoder, suppressor, scanner), reader.clients, strict=True):
-            wiring.connect(m, part.read, client)
+        reads = decoder.read, suppressor.read, scanner.read
+        for read, client in zip(reads, reader.clients, strict=True):
+            wiring.connect(m, read, client)
         wiring.connect(m, decoder.o, suppressor.i)
         forward(m, writes.o, self.write)
 

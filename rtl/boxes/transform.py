@@ -20,8 +20,14 @@ from rtl.pipeline import delay
 
 REFERENCE = box_layout(DSP_BITS)
 GUARD_BITS = 2
-_LATENCY = 10 + MULTIPLIER_LATENCY
 _WIDE = signed(2 * DSP_BITS - GROWTH_FRACTION_BITS + GUARD_BITS)
+
+# When each step takes place, in cycles after its delta. A high corner follows its low one by one.
+_LOOKED_UP = 2
+_MULTIPLIED = _LOOKED_UP + 1 + MULTIPLIER_LATENCY
+_ADDING = _MULTIPLIED + 1
+_CLIPPING = _ADDING + 2
+_MEASURED = _CLIPPING + 4
 
 
 class Transform(wiring.Component):
@@ -55,7 +61,7 @@ class Transform(wiring.Component):
         moves, grows = [self.delta_valid & ~step[0]], [self.delta_valid & step[0]]
         vertical = [step[1]]
         for history in (moves, grows, vertical):
-            for _ in range(_LATENCY):
+            for _ in range(_MEASURED):
                 history.append(delay(m, history[-1], reset=True))
 
         entry, reference = self.table.entry, self.reference
@@ -63,10 +69,10 @@ class Transform(wiring.Component):
         move, growth = factors[: len(entry.move)], factors[len(entry.move) :]
         low, high, size, factor = (Signal(signed(DSP_BITS), reset_less=True) for _ in range(4))
         middle, centre, half, corner = (Signal(_WIDE, reset_less=True) for _ in range(4))
-        with m.If(moves[1]):
-            m.d.sync += low.eq(Mux(vertical[1], reference.y1, reference.x1))
-            m.d.sync += high.eq(Mux(vertical[1], reference.y2, reference.x2))
-        with m.If(moves[2]):
+        with m.If(moves[_LOOKED_UP - 1]):
+            m.d.sync += low.eq(Mux(vertical[_LOOKED_UP - 1], reference.y1, reference.x1))
+            m.d.sync += high.eq(Mux(vertical[_LOOKED_UP - 1], reference.y2, reference.x2))
+        with m.If(moves[_LOOKED_UP]):
             # The extra one is the half that rounds each corner to the nearest.
             m.d.sync += [size.eq(high - low), middle.eq((high + low + 1) << (GUARD_BITS - 1))]
             m.d.sync += factor.eq(Mux(self.identity, 0, move))
@@ -75,21 +81,22 @@ class Transform(wiring.Component):
 
         m.submodules.multiplier = multiplier = Multiplier(size.shape(), factor.shape())
         m.d.comb += [multiplier.a.eq(size), multiplier.b.eq(factor)]
-        product, ready = multiplier.product, 3 + MULTIPLIER_LATENCY
-        with m.If(moves[ready]):
+        product = multiplier.product
+        with m.If(moves[_MULTIPLIED]):
             m.d.sync += centre.eq(middle + (product >> (MOVE_FRACTION_BITS - GUARD_BITS)))
-        with m.If(grows[ready]):
+        with m.If(grows[_MULTIPLIED]):
             m.d.sync += half.eq(~(product >> (GROWTH_FRACTION_BITS + 1 - GUARD_BITS)))
         with m.Else():
             m.d.sync += half.eq(~half)
         # ``half`` is inverted for the low corner, which a carry turns into a subtraction.
-        carry = grows[ready + 1]
+        carry = grows[_ADDING]
         m.d.sync += corner.eq((Cat(carry, centre) + Cat(carry, half))[1:])
 
-        size_limit = self.image_size
         bound = Signal(CORNER_BITS, reset_less=True)
-        with m.If(grows[ready + 1]):
-            m.d.sync += bound.eq(Mux(vertical[ready + 1], size_limit.height, size_limit.width))
+        with m.If(grows[_ADDING]):
+            m.d.sync += bound.eq(
+                Mux(vertical[_ADDING], self.image_size.height, self.image_size.width)
+            )
         rounded = corner[GUARD_BITS:]
         below = delay(m, rounded[-1] & ~self.identity)
         above = delay(m, rounded[CORNER_BITS:].any() | (rounded[:CORNER_BITS] > bound))
@@ -97,12 +104,12 @@ class Transform(wiring.Component):
         clipped = Mux(below, 0, Mux(above & ~self.identity, delay(m, bound), unclipped))
         box = Signal(BOX, reset_less=True)
         m.d.comb += self.box.eq(box)
-        with m.If(grows[ready + 3] | grows[ready + 4]):
+        with m.If(grows[_CLIPPING] | grows[_CLIPPING + 1]):
             m.d.sync += Cat(box.x1, box.x2, box.y1, box.y2).eq(Cat(box.x2, box.y1, box.y2, clipped))
 
         short = delay(m, delay(m, (box.y2 - box.y1)[:CORNER_BITS]) < self.min_size)
-        m.d.sync += self.done.eq(grows[ready + 7] & vertical[ready + 7])
-        with m.If(grows[ready + 7]):
-            earlier = vertical[ready + 7] & self.too_small
+        m.d.sync += self.done.eq(grows[_MEASURED] & vertical[_MEASURED])
+        with m.If(grows[_MEASURED]):
+            earlier = vertical[_MEASURED] & self.too_small
             m.d.sync += self.too_small.eq(~self.identity & (short | earlier))
         return m

@@ -1,9 +1,10 @@
 """The order in which logits are read: by cell, then sweep, then channel."""
 
+import enum
 from typing import Any
 
 from amaranth.hdl import Const, Module, Mux, Signal, Value
-from amaranth.lib import data, enum, stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.boxes.memory import REQUEST
@@ -14,7 +15,7 @@ from rtl.isa.operands import ADDRESS_BITS
 DELTAS_PER_BOX = 4
 
 
-class Sweep(enum.Enum, shape=2):
+class Sweep(enum.Enum):
     """Softmax goes over a cell's channels three times. All else needs only the last sweep."""
 
     SCORE = 0

@@ -4,8 +4,10 @@ The engine runs one command at a time, in order. Its tables, and the number of c
 last written, stay from one command to the next. Of a scratchpad word it uses the low eight bytes.
 """
 
+import enum
+
 from amaranth.hdl import signed
-from amaranth.lib import data, enum
+from amaranth.lib import data
 
 from rtl.isa.operands import ADDRESS_BITS
 
@@ -78,7 +80,7 @@ TENSOR = data.StructLayout({"address": ADDRESS_BITS, "row_step": ADDRESS_BITS})
 """Words of [row][block][column]; ``row_step`` is from a row's last cell to the next row's first."""
 
 
-class Operation(enum.IntEnum, shape=3):
+class Operation(enum.IntEnum):
     TABLES = 0
     """Load ``count`` words of ``TABLE_ENTRY``."""
     SHAPES = 1
@@ -93,7 +95,7 @@ class Operation(enum.IntEnum, shape=3):
     """Decode, filter and suppress ``count`` candidates, into a list of ``limit`` boxes."""
 
 
-class Source(enum.IntEnum, shape=2):
+class Source(enum.IntEnum):
     """Where candidates come from or, for ``SELECT``, where they first came from."""
 
     WORDS = 0
@@ -106,7 +108,7 @@ class Source(enum.IntEnum, shape=2):
     """The same by softmax and without channel 0, decoded against its cell's box."""
 
 
-class Key(enum.IntEnum, shape=2):
+class Key(enum.IntEnum):
     """Which byte of a ``CANDIDATE`` to sort by."""
 
     SCORE_LOW = 0

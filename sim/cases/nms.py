@@ -93,7 +93,7 @@ def head(
         "logits": _bytes(rng, classes, *cells, values=values),
         "deltas": _bytes(rng, 4 * classes, *cells),
     }
-    scales = {
+    scales: dict[str, Any] = {
         "logits": Quantisation(rng.uniform(0.02, 0.2), 99),
         "deltas": Quantisation(spread, 130),
     }
