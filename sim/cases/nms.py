@@ -139,7 +139,7 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
     yield head(rng, 3, 2, 18, values=8, limit=5)
     yield head(rng, 18, 0, 2, limit=2, score_threshold=0.99)
     yield scattered(rng, 0, 1)
-    yield scattered(rng, 1024, 1024)
+    yield scattered(rng, 1024, 1024, labels=4)
     yield scattered(rng, 300, 300, labels=MAX_CLASSES)
     yield rpn(rng, [(20, 20)], 12, top_k=1024, limit=64)
     yield rpn(rng, [(7, 9)], 3, values=1, top_k=100, limit=100)
