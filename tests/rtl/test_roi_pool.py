@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from compiler.errors import UserError
+from compiler.graph import Shape
 from compiler.lowering.pool import STEPS
 from compiler.ops.pool import MaxPool, RoiAlign, RoiPool, box_list
 from golden.roi_pool import bin_edges
@@ -61,4 +62,4 @@ def test_fifty_lengths_slip():
 )
 def test_the_smallest_core_refuses_general_layers(op):
     with pytest.raises(UserError, match=r"^y: this board's core has"):
-        bench(SMALL).run(op, *[AWKWARD, pixels(1, 4, 4)][-len(op.inputs) :])
+        STEPS[type(op)](op, [], Shape(1, 1, 1), SMALL)
