@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -72,3 +72,11 @@ class Divider(wiring.Component):
             with m.If(steps == len(quotient) - 1):
                 m.d.sync += [running.eq(0), self.done.eq(1)]
         return m
+
+
+def count_down(counter: Signal, turns: ValueLike, *, restart: Value) -> Any:
+    """Step a signed loop counter, or start it again for ``turns`` turns. One adder does both.
+
+    It ends on -1, so its sign bit, straight from a register, says "last".
+    """
+    return counter.eq(Mux(restart, turns, counter) + Cat(~restart, 1).as_signed())

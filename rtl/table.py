@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Signal, Value, signed
+from amaranth.hdl import Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 
+from rtl.counting import count_down
 from rtl.gearbox import Gearbox
 from rtl.isa.operands import ADDRESS_BITS
 from rtl.isa.table import TABLE, TABLE_BYTES, TABLE_BYTES_PER_CYCLE
@@ -17,6 +18,26 @@ TABLE_GROUPS = TABLE_BYTES // TABLE_BYTES_PER_CYCLE
 LOOK_UP_LATENCY = 3
 RESULT_DEPTH = 16
 """Half is kept free for what is already in the pipeline, which never stalls."""
+
+
+class _Cursor:
+    """An address that walks along rows of words."""
+
+    def __init__(self, m: Module) -> None:
+        self._m = m
+        self.address = Signal(ADDRESS_BITS, reset_less=True)
+        self._words_left = Signal(signed(TABLE["words"].width + 1), reset_less=True)
+        self._rows_left = Signal(signed(TABLE["rows"].width + 1), reset_less=True)
+        self.row_ends = self._words_left[-1]
+        self.last = self.row_ends & self._rows_left[-1]
+
+    def move(self, first: Value, step: Value, words: Value, rows: Value, *, restart: Value) -> None:
+        """Go to the next word, or with ``restart`` to ``first``."""
+        m, new_row = self._m, restart | self.row_ends
+        m.d.sync += self.address.eq(Mux(restart, first, self.address + Mux(self.row_ends, step, 1)))
+        m.d.sync += count_down(self._words_left, words, restart=new_row)
+        with m.If(new_row):
+            m.d.sync += count_down(self._rows_left, rows, restart=restart)
 
 
 class TableEngine(wiring.Component):
@@ -53,19 +74,18 @@ class TableEngine(wiring.Component):
         return m
 
     def _request(self, m: Module, start: Value) -> None:
+        """Ask for the table, as one short row, and then for the source's rows."""
         command, request = self.command.payload, self.read.address
-        address = Signal(ADDRESS_BITS, reset_less=True)
-        left = Signal(signed(ADDRESS_BITS + 1), reset_less=True)
-        source_next = Signal()
-        m.d.comb += request.payload.eq(address)
-        with m.If(start):
-            m.d.sync += [address.eq(command.table), left.eq(TABLE_BYTES // self._lanes - 2)]
-            m.d.sync += [request.valid.eq(1), source_next.eq(1)]
-        with m.Elif(transfer(request)):
-            m.d.sync += [address.eq(address + 1), left.eq(left - 1)]
-            with m.If(left[-1]):
-                m.d.sync += [address.eq(command.source), left.eq(command.words - 2)]
-                m.d.sync += [request.valid.eq(source_next), source_next.eq(0)]
+        cursor = _Cursor(m)
+        in_table = Signal()
+        restart = start | in_table & cursor.row_ends
+        m.d.comb += request.payload.eq(cursor.address)
+        with m.If(start | transfer(request)):
+            first = Mux(start, command.table, command.source.address)
+            words = Mux(start, TABLE_BYTES // self._lanes, command.words)
+            cursor.move(first, command.source.step, words, command.rows, restart=restart)
+            m.d.sync += in_table.eq(start | in_table & ~cursor.row_ends)
+            m.d.sync += request.valid.eq(start | in_table | ~cursor.last)
 
     def _look_up(self, m: Module, start: Value, group: Any, arrived: Value, results: Any) -> None:
         loaded = Signal(range(TABLE_GROUPS + 1))
@@ -87,14 +107,15 @@ class TableEngine(wiring.Component):
     def _write(self, m: Module, start: Value, words: Any) -> None:
         """Offer one word while the next is gathered."""
         command, write = self.command.payload, self.write
-        offered = Signal(write.payload.shape(), reset_less=True)
-        left = Signal(signed(ADDRESS_BITS + 1), reset_less=True)
-        m.d.comb += [words.ready.eq(~write.valid), write.payload.eq(offered)]
+        cursor = _Cursor(m)
+        word = Signal.like(words.payload, reset_less=True)
+        m.d.comb += words.ready.eq(~write.valid)
+        m.d.comb += [write.payload.address.eq(cursor.address), write.payload.data.eq(word)]
         with m.If(~write.valid):
-            m.d.sync += [offered.data.eq(words.payload), write.valid.eq(words.valid)]
+            m.d.sync += [word.eq(words.payload), write.valid.eq(words.valid)]
         with m.Elif(write.ready):
-            m.d.sync += [offered.address.eq(offered.address + 1), left.eq(left - 1)]
             m.d.sync += write.valid.eq(0)
-        with m.If(start):
-            m.d.sync += [offered.address.eq(command.target), left.eq(command.words - 2)]
-        m.d.sync += self.done.eq(transfer(write) & left[-1])
+        with m.If(start | transfer(write)):
+            target = command.target
+            cursor.move(target.address, target.step, command.words, command.rows, restart=start)
+        m.d.sync += self.done.eq(transfer(write) & cursor.last)

@@ -1,6 +1,7 @@
 """How a value's bytes are arranged in words, and where those words lie on chip."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -132,3 +133,10 @@ class Operand(NamedTuple):
             "ring_end": self.base + size,
             "ring_size": size,
         }
+
+
+def unwrapped(rows: range, *operands: Operand) -> list[range]:
+    """``rows``, cut wherever one of the operands' rings starts again."""
+    sizes = [len(operand.held.rows) for operand in operands if operand.ring]
+    wraps = [row for row in rows[1:] if any(row % size == 0 for size in sizes)]
+    return [range(*ends) for ends in pairwise([rows.start, *wraps, rows.stop])]

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, product
+from itertools import product
 from typing import Any
 
 import torch
 
 from compiler.errors import UserError
 from compiler.graph import Shape
-from compiler.lowering.layout import Layout, Operand, Region, cut
+from compiler.lowering.layout import Layout, Region, cut, unwrapped
 from compiler.lowering.step import Command, Places, Step
 from compiler.ops.pool import MaxPool, RoiAlign, RoiOp, RoiPool
 from rtl.config import CoreConfig
@@ -31,12 +31,6 @@ BOX_CYCLES = 90
 """To fetch and scale one box, which overlaps the pooling of the box before."""
 ALIGN_BIN_CYCLES = 38
 """On average, for 16 taps."""
-
-
-def _unwrapped(target: Operand, rows: range) -> list[range]:
-    """``rows``, cut wherever the target's ring starts again."""
-    laps = groupby(rows, lambda row: row // len(target.held.rows) if target.ring else 0)
-    return [range(lap[0], lap[-1] + 1) for lap in (list(lap) for _, lap in laps)]
 
 
 def _steps(**steps: int) -> dict[str, int]:
@@ -85,7 +79,7 @@ class MaxPoolStep(Step):
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         source, target, blocks = places.sources[0], places.target, tile.blocks
         most_rows = min((MAX_MAP_ROWS - self.op.kernel[0]) // self.op.stride[0] + 1, MAX_WINDOWS)
-        bands = [band for lap in _unwrapped(target, tile.rows) for band in cut(lap, most_rows)]
+        bands = [band for lap in unwrapped(tile.rows, target) for band in cut(lap, most_rows)]
         for rows, columns in product(bands, cut(range(self.result.columns), MAX_WINDOWS)):
             next_row = target.row_stride - (len(columns) - 1)
             next_block = target.columns - len(rows) * target.row_stride + next_row
@@ -141,7 +135,7 @@ class RoiStep(Step):
         return (COMMAND_CYCLES + BOX_CYCLES) * self.levels + len(tile.rows) * BOXES_PER_ROW * box
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        for rows, level in product(_unwrapped(places.target, tile.rows), range(self.levels)):
+        for rows, level in product(unwrapped(tile.rows, places.target), range(self.levels)):
             part = Region(rows, tile.blocks)
             fields = self._box_fields(part, places) | self._level_fields(part, places, level)
             yield Command(POOL, fields)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from compiler.graph import Shape
-from compiler.lowering.layout import Layout, Region
+from compiler.lowering.layout import Layout, Region, unwrapped
 from compiler.lowering.step import Command, Places, Step
 from compiler.ops.table import Table
 from rtl.config import CoreConfig
@@ -17,6 +17,7 @@ class TableStep(Step):
     engine = Engine.TABLE
     splits_rows = True
     any_order = True
+    allows_gaps = True
 
     def __init__(
         self, op: Table, sources: Sequence[Layout], shape: Shape, core: CoreConfig
@@ -36,19 +37,17 @@ class TableStep(Step):
         return COMMAND_CYCLES + words * self.core.lanes // TABLE_BYTES_PER_CYCLE
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        """One command for each stretch of rows that is unbroken in both source and target."""
-        row_words = len(tile.blocks) * self.result.columns
-        stretches: list[list[int]] = []
-        ends = None
-        for row in tile.rows:
-            source = places.sources[0].address(row, tile.blocks.start)
-            target = places.target.address(row, tile.blocks.start)
-            if (source, target) != ends:
-                stretches.append([source, target, 0])
-            stretches[-1][-1] += row_words
-            ends = (source + row_words, target + row_words)
-        for source, target, words in stretches:
-            fields = {"table": places.constants, "source": source, "target": target, "words": words}
+        source, target = places.sources[0], places.target
+        words = len(tile.blocks) * self.result.columns
+        for rows in unwrapped(tile.rows, source, target):
+            fields: dict[str, object] = {
+                "table": places.constants,
+                "words": words,
+                "rows": len(rows),
+            }
+            for name, operand in (("source", source), ("target", target)):
+                address = operand.address(rows.start, tile.blocks.start)
+                fields[name] = {"address": address, "step": operand.row_stride - (words - 1)}
             yield Command(TABLE, fields)
 
 

@@ -7,10 +7,19 @@ from rtl.isa.operands import ADDRESS_BITS
 TABLE_BYTES = 256
 TABLE_BYTES_PER_CYCLE = 4
 
-TABLE = data.StructLayout(
-    {"table": ADDRESS_BITS, "source": ADDRESS_BITS, "target": ADDRESS_BITS, "words": ADDRESS_BITS}
-)
-"""Replace each byte of ``words`` words, at least one, by that entry of the table at ``table``.
+TABLE_ROWS = data.StructLayout({"address": ADDRESS_BITS, "step": ADDRESS_BITS})
+"""The first word, and how far each row's first word is from the last of the row before."""
 
-``source`` and ``target`` may be the same.
+TABLE = data.StructLayout(
+    {
+        "table": ADDRESS_BITS,
+        "source": TABLE_ROWS,
+        "target": TABLE_ROWS,
+        "words": ADDRESS_BITS,
+        "rows": 12,
+    }
+)
+"""Replace each byte of ``rows`` rows of ``words`` words by that entry of the table at ``table``.
+
+Both counts are at least one. ``source`` and ``target`` may be the same.
 """

@@ -6,6 +6,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 
+from rtl.counting import count_down
 from rtl.isa.pool import FRACTION_BITS, MAX_ROI_BINS, POOL_AXIS
 from rtl.roi_pool.float_edges import FloatEdges
 from rtl.roi_pool.payloads import (
@@ -16,7 +17,6 @@ from rtl.roi_pool.payloads import (
     SPAN_WRITE,
     Part,
     axis_layout,
-    count_down,
 )
 
 

@@ -1,11 +1,8 @@
-"""What the pooling engine's parts hand to each other.
-
-Loop counters here count down to -1, so that a sign bit, straight from a register, says "last".
-"""
+"""What the pooling engine's parts hand to each other."""
 
 from typing import Any
 
-from amaranth.hdl import Cat, Mux, Signal, Value, ValueLike, signed
+from amaranth.hdl import Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In
 
@@ -56,11 +53,6 @@ def axis_layout(general_layers: bool) -> data.StructLayout:
             "box": BOX,
         }
     )
-
-
-def count_down(counter: Signal, turns: ValueLike, *, restart: Value) -> Any:
-    """Step a loop counter, or start it again for ``turns`` turns. One adder does both."""
-    return counter.eq(Mux(restart, turns, counter) + Cat(~restart, 1).as_signed())
 
 
 class Part(wiring.Component):

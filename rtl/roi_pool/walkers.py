@@ -6,6 +6,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, signed
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.counting import count_down
 from rtl.isa.pool import BOXES_PER_ROW
 from rtl.ram import Ram
 from rtl.roi_pool.payloads import (
@@ -19,7 +20,6 @@ from rtl.roi_pool.payloads import (
     SPAN_WRITE,
     TAP,
     Part,
-    count_down,
 )
 
 

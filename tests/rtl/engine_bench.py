@@ -35,10 +35,10 @@ class Bench:
             self._store(range(constants, self.free), step.constants())
             sources = []
             for layout, value, need in zip(layouts, values, step.needs(tile), strict=True):
-                source, addresses = self._place(layout, need, ring=bool(ring_rows))
+                source, addresses = self._place(layout, need, bool(ring_rows), step.allows_gaps)
                 self._store(addresses, layout.pack(value[:, need.rows]))
                 sources.append(source)
-            target, addresses = self._place(result, tile, ring=bool(ring_rows))
+            target, addresses = self._place(result, tile, bool(ring_rows), step.allows_gaps)
             self.commands = list(step.commands(tile, Places(sources, target, constants, 0)))
             self.written = {}
             simulator = Simulator(self.engine)
@@ -53,11 +53,12 @@ class Bench:
         self.free += words + 7
         return self.free - words
 
-    def _place(self, layout, region, *, ring):
+    def _place(self, layout, region, ring, gaps):
         ring &= region != layout.whole
         rows = range(len(region.rows) + 1) if ring else region.rows
-        base = self._reserve(len(rows) * layout.row_words)
-        operand = Operand(base, Region(rows, region.blocks), layout.columns, ring)
+        gap = self.rng.randrange(4) if gaps else 0
+        base = self._reserve(len(rows) * (layout.row_words + gap))
+        operand = Operand(base, Region(rows, region.blocks), layout.columns, ring, gap)
         words = range(layout.row_words)
         return operand, [operand.address(row) + word for row in region.rows for word in words]
 

@@ -16,9 +16,13 @@ def op():
 
 
 @pytest.mark.parametrize("core", [LARGE, MEDIUM])
-def test_rings_equal_golden_under_stalls(core, op):
-    bench, source = Bench(TableEngine(lanes=core.lanes), STEPS, core, stall=0.8), pixels(20, 5, 6)
-    assert torch.equal(bench.run(op, source, ring_rows=2), op.golden(source))
+@pytest.mark.parametrize("columns", [1, 6])
+def test_rings_and_gaps_equal_golden_under_stalls(core, columns, op):
+    bench, source = (
+        Bench(TableEngine(lanes=core.lanes), STEPS, core, stall=0.8),
+        pixels(12, 8, columns),
+    )
+    assert torch.equal(bench.run(op, source, ring_rows=3), op.golden(source))
 
 
 @pytest.mark.parametrize("core", [LARGE, MEDIUM])
