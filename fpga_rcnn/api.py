@@ -82,4 +82,5 @@ def _as_batch(calibration: Any) -> torch.Tensor:
     samples = [as_floats(sample, "calibration") for sample in calibration]
     if len({sample.shape for sample in samples}) != 1:
         raise UserError("calibration needs at least one input, and all of one size")
-    return torch.stack(samples)
+    is_batched = samples[0].dim() == 4
+    return torch.cat(samples) if is_batched else torch.stack(samples)

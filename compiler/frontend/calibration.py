@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from math import floor, isfinite, log2, prod
+from math import isfinite, prod
 from typing import NamedTuple
 
 import torch
@@ -18,9 +18,8 @@ from compiler.frontend.layers import (
     Samples,
     evaluate,
 )
-from compiler.frontend.rounding import MAX_WEIGHT
-from compiler.graph import Quantisation
-from compiler.ops.convolution import MAX_SHIFT
+from compiler.graph import Quantisation, Shape
+from compiler.ops.convolution import GlobalAverage
 
 MAX_SAMPLES = 64
 MIN_SAMPLES = 8
@@ -65,7 +64,7 @@ def calibrate(
             span = _least_error(span, samples)
         ranges[layer.name] = span
         if isinstance(layer, Average):
-            averaged[layer] = values[layer.inputs[0]][0][0].numel()
+            averaged[layer] = Shape(*values[layer.inputs[0]][0].shape)
 
     copies = [(x.name, *x.inputs) for x in layers if isinstance(x, Join | Maximum)]
     shared = [*together, *copies]
@@ -83,18 +82,20 @@ def calibrate(
             low, high = ranges[name]
             result[name] = Quantisation(scale, round(255 * low / (low - high)) if low else 0)
 
-    for layer, pixels in averaged.items():
+    for layer, shape in averaged.items():
         if {layer.name} in tied:
-            step = result[layer.inputs[0]].scale / pixels
-            result[layer.name] = _exact_multiple(result[layer.name], step)
+            result[layer.name] = _exact_for_average(layer, shape, result)
     return result
 
 
-def _exact_multiple(wanted: Quantisation, step: float) -> Quantisation:
-    """A scale no finer than wanted, which one weight and a shift reach exactly from ``step``."""
-    shift = min(floor(log2(MAX_WEIGHT * wanted.scale / step)), MAX_SHIFT)
-    weight = floor(step / wanted.scale * 2**shift)
-    return replace(wanted, scale=step * 2**shift / weight) if weight else wanted
+def _exact_for_average(
+    layer: Average, source: Shape, chosen: Mapping[str, Quantisation]
+) -> Quantisation:
+    """The nearest scale that the average's one weight and shift reach with no error."""
+    scale, wanted = chosen[layer.inputs[0]].scale, chosen[layer.name]
+    op = GlobalAverage(name=layer.name, inputs=layer.inputs, gain=scale / wanted.scale)
+    weight, shift = op.multiplier(source)
+    return replace(wanted, scale=scale * 2**shift / (weight * source.rows * source.columns))
 
 
 def _extremes(name: str, samples: Samples) -> Range:

@@ -6,7 +6,7 @@ A reader takes the call, then the operator's own arguments under ATen's names.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from math import inf, prod
+from math import inf
 from typing import Any
 
 import torch
@@ -89,15 +89,21 @@ def multiply(call: Call, first: Operand, second: Operand) -> Value:
         if not isinstance(factor, Value):
             return _elementwise(call, source, weight=_for_each_channel(call, source, factor))
         gate = next((layer for layer in call.layers if layer.name == factor.name), None)
-        if (
-            isinstance(gate, Activation)
-            and gate.curve.is_gate
-            and call.sizes == source.as_map().sizes
-            and factor.as_map().shape == (source.shape.channels, 1, 1)
-        ):
+        if not (isinstance(gate, Activation) and gate.curve.is_gate) or call.sizes != source.sizes:
+            continue
+        if gate.inputs == (source.name,) and factor.plain().sizes == source.sizes:
+            return activation(_self_gated(gate.curve), call, source)
+        channels = source.as_map().shape.channels
+        is_aligned = len(factor.sizes) == len(source.sizes) and factor.sizes[0] == channels
+        if is_aligned and factor.plain().shape == (channels, 1, 1):
             inputs = (source.name, *gate.inputs)
             return call.emit(Excite(name=call.name, inputs=inputs, curve=gate.curve))
     raise Unsupported("one factor must be a sigmoid or hardsigmoid gate for each channel")
+
+
+def _self_gated(gate: Curve) -> Curve:
+    """A swish that the module spells out as a product."""
+    return Curve(lambda x: x * gate.function(x), low=gate.low)
 
 
 def divide(call: Call, first: Operand, second: Operand, rounding_mode: str | None = None) -> Value:
@@ -144,9 +150,14 @@ def pad(
 
 
 def reshape(call: Call, source: Value, *_: Any, **__: Any) -> Value:
-    if prod(call.sizes) != prod(source.sizes):
-        raise Unsupported("it repeats or drops values")
     return source if call.sizes == source.sizes else source.plain()._replace(sizes=call.sizes)
+
+
+def expand(call: Call, source: Value, *_: Any, **__: Any) -> Value:
+    """Squeeze-and-excite blocks spread their gate before the product, which alone can take it."""
+    if call.sizes != source.sizes and source.as_map().shape != (call.sizes[0], 1, 1):
+        raise Unsupported("only a gate can be expanded")
+    return source._replace(sizes=call.sizes)
 
 
 def dropout(call: Call, source: Value, probability: float, train: bool) -> Value:
@@ -155,7 +166,7 @@ def dropout(call: Call, source: Value, probability: float, train: bool) -> Value
     return source
 
 
-RESHAPES = "alias clone contiguous detach flatten reshape squeeze unflatten unsqueeze view"
+RESHAPES = "alias clone contiguous detach flatten reshape squeeze unflatten unsqueeze view view_as"
 
 OPERATORS: dict[str, Callable[..., Value]] = {
     "conv1d": kernels.convolution,
@@ -184,6 +195,8 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "concat": concatenate,
     "upsample_nearest2d": upsample,
     "pad": pad,
+    "expand": expand,
+    "expand_as": expand,
     "dropout": dropout,
     "feature_dropout": dropout,
     **dict.fromkeys(RESHAPES.split(), reshape),

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import torch
@@ -102,7 +103,7 @@ class Tracer:
         return Value.of(call.name, call.sizes)
 
     def _output(self, value: Any, source: Value, traced: Traced) -> Value:
-        if not isinstance(value, Value) or value.pending:
+        if not isinstance(value, Value) or value.pending or prod(value.sizes) != prod(value.shape):
             self.refuse("output", "it must be a tensor that a layer computes from the input")
             return source
         if value.name != source.name:

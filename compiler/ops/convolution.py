@@ -124,17 +124,18 @@ class GlobalAverage(Requantised):
 
     def multiplier(self, source: Shape) -> tuple[int, int]:
         """The weight and the shift that together come nearest to ``gain`` over the pixel count."""
-        ratio = self.gain / (source.rows * source.columns)
-        shift = max((s for s in range(MAX_SHIFT + 1) if round(ratio * 2**s) <= 127), default=0)
+        pixels = source.rows * source.columns
+        ratio = self.gain / pixels
+        # Half of the accumulator's range is for the sum, and a large map's weight must leave room.
+        most = min(127, (1 << (DEPTHWISE_CHANNEL["bias"].width - 2)) // (256 * pixels))
+        shift = max((s for s in range(MAX_SHIFT + 1) if round(ratio * 2**s) <= most), default=0)
         weight = round(ratio * 2**shift)
-        if not 1 <= weight <= 127:
+        if not 1 <= weight <= most:
             raise UserError(f"{self.name}: cannot average {source.rows}x{source.columns} pixels")
         return weight, shift
 
     def shape(self, *inputs: Shape) -> Shape:
-        weight, _ = self.multiplier(inputs[0])
-        pixels = inputs[0].rows * inputs[0].columns
-        self._check_sums(weight * pixels * 255, DEPTHWISE_CHANNEL["bias"].width)
+        self.multiplier(inputs[0])
         return Shape(inputs[0].channels, 1, 1)
 
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:

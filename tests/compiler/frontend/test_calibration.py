@@ -21,3 +21,11 @@ def test_a_large_average_has_no_gain_error():
     model = nn.AdaptiveAvgPool2d(1)
     found = fpga_rcnn.compile(model, batch).run(batch, "golden").output
     torch.testing.assert_close(found, model(batch), rtol=0, atol=0.003)
+
+
+def test_a_large_map_with_a_small_mean_fits_the_accumulator():
+    torch.manual_seed(0)
+    batch = torch.rand(2, 2, 60, 70) ** 20
+    net = fpga_rcnn.compile(nn.AdaptiveAvgPool2d(1), batch)
+    found = net.run(batch, "rtl").output
+    torch.testing.assert_close(found, batch.mean((2, 3), keepdim=True), rtol=0, atol=0.001)

@@ -49,6 +49,15 @@ SUPPORTED = {
         2,
     ),
     "excitation": (SqueezeExcitation(4, 2, nn.SiLU, nn.Hardsigmoid), MAP, 5),
+    "expanded gate": (
+        Formula(
+            lambda m, x: x * m.a(x.mean((2, 3))).sigmoid().view(-1, 4, 1, 1).expand_as(x),
+            a=nn.Linear(4, 4),
+        ),
+        MAP,
+        3,
+    ),
+    "written-out swish": (Formula(lambda m, x: x * x.sigmoid()), MAP, 1),
     "joined twice": (Formula(lambda m, x: torch.cat([y := m.a(x), y, x], 1), a=conv()), MAP, 4),
     "pools": (chain(nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2, 1), nn.AvgPool2d((3, 2))), MAP, 3),
     "flatten": (chain(nn.Flatten(), nn.Linear(168, 3), nn.BatchNorm1d(3)), MAP, 1),
@@ -85,6 +94,7 @@ REFUSED = {
     "only a convolution": chain(nn.ZeroPad2d(1), nn.MaxPool2d(2)),
     "follow a reshape": Formula(lambda m, x: m.a(x.reshape(-1, 4, 6, 7)), a=conv()),
     "gate": Formula(lambda m, x: x * x),
+    "must be a tensor that": Formula(lambda m, x: x.mean((2, 3), keepdim=True).expand_as(x)),
     "by channel": Formula(lambda m, x: torch.cat([x, x], 2)),
     "differ in shape": Formula(lambda m, x: x + x.mean((2, 3), keepdim=True)),
     "differs within a channel": Formula(lambda m, x: x + torch.arange(6)),
