@@ -152,14 +152,22 @@ class Group:
             yield band
 
     def ring_rows(self, name: str, bands: Sequence[Band]) -> int:
-        """Room for what a band reads and, unless lean, for the next band to be made meanwhile."""
+        """Room for what a band reads and, unless lean, for later bands to be made meanwhile."""
         live, fresh = 1, 0
         for index, (made, oldest) in enumerate(bands):
             rows = made[name]
             live = max(live, rows.stop - min(oldest.get(name, rows.start), rows.start))
             if index and not self.tiling.lean:
                 fresh = max(fresh, len(rows))
-        return min(live + fresh, self.layouts[name].rows)
+        return min(live + fresh * self._slack(name, fresh), self.layouts[name].rows)
+
+    def _slack(self, name: str, rows: int) -> int:
+        """How many bands of this many rows a value's maker may run ahead."""
+        if rows * self.layouts[name].row_words > self.context.chunk:
+            return 1
+        # A residual must outlast the pipeline that it bypasses, and a transfer may find the port
+        # busy with weights.
+        return 1 + (self.uses[name] > 1) + (name in self.entering or name in self.leaving)
 
     def chains(self, bands: Sequence[Band]) -> list[Chain] | None:
         """None if the hardware cannot make tiles of this size."""

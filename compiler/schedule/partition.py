@@ -188,7 +188,8 @@ class Partitioner:
         # The first band can go no faster than its weights arrive.
         start = max(cost.weights - early - compute / group.band_count, 0)
         cycles = max(start + compute, traffic)
-        cycles += min(compute, traffic if group.tiling.lean else moved) / cost.stages
+        cramped = group.tiling.lean and free < cost.chunk_words
+        cycles += min(compute, traffic if cramped else moved) / cost.stages
         room = (free + (0 if resident else cost.chunk_words / 2)) * word_cycles
         lead = min(route.lead - early + cycles - traffic, room, self._useful_leads[group.span.stop])
         total = route.cycles + cycles + TRAFFIC_WORTH * (traffic + early)

@@ -4,7 +4,7 @@ An engine that falls idle takes the earliest task that is ready. That alone over
 slice with the next, and moves each load as early as its buffer allows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 
 from compiler.schedule.tasks import Task
@@ -13,6 +13,8 @@ from rtl.isa.header import Engine
 
 WAIT_BYTES = 8
 """WAITs for each task, on average."""
+WRITE_STALL = 0.8
+"""Fitted to the RTL."""
 
 
 class Unit:
@@ -22,6 +24,8 @@ class Unit:
         self.free = free
         self.coming: list[tuple[float, int]] = []
         self.ready: list[int] = []
+        self.write_rate = 0.0
+        """Words a cycle that its latest task writes to the scratchpad."""
 
     def next_start(self) -> float:
         if self.ready:
@@ -34,6 +38,18 @@ class Unit:
         return heappop(self.ready)
 
 
+def _write_stalls(array: Unit, others: Iterable[Unit], now: float) -> float:
+    """The array writes in unbroken bursts, so any other engine's write in one holds it up."""
+    writes = sum(
+        max(min(array.free, other.free) - now, 0) * other.write_rate
+        for other in others
+        if other is not array
+    )
+    # Short bursts are partly absorbed by the queue of results.
+    bursting = min(array.write_rate, 1)
+    return writes * bursting * (1 + bursting) * WRITE_STALL
+
+
 def play(tasks: Sequence[Task], port: Port) -> list[int]:
     """Give each task its start and end, and return their indices in order of starting."""
     followers: list[list[int]] = [[] for _ in tasks]
@@ -43,6 +59,7 @@ def play(tasks: Sequence[Task], port: Port) -> list[int]:
     first = port.latency + ENGINE_LATENCY
     memory = Unit(first)
     units = {task.engine: memory if task.engine in TRANSFERS else Unit(first) for task in tasks}
+    distinct = list(dict.fromkeys(units.values()))
     pending = [len(task.after) for task in tasks]
     earliest = [0] * len(tasks)
     for index, task in enumerate(tasks):
@@ -50,15 +67,21 @@ def play(tasks: Sequence[Task], port: Port) -> list[int]:
             units[task.engine].coming.append((0, index))
     order = []
     for _ in tasks:
-        unit = min(units.values(), key=Unit.next_start)
+        unit = min(distinct, key=Unit.next_start)
         now = unit.next_start()
         index = unit.take(now)
         order.append(index)
         task = tasks[index]
         unit.free = now + task.cycles
+        unit.write_rate = (
+            sum(a.runs.total for a in task.writes if not a.buffer.external) / task.cycles
+        )
+        if array := units.get(Engine.POINTWISE):
+            array.free += _write_stalls(array, distinct if unit is array else [unit], now)
+        issued = round(unit.free)
         # Fetching the task's instructions delays transfers only if the port has no time to spare.
         memory.free += (sum(map(len, task.code)) + WAIT_BYTES) * port.byte_cycles
-        task.start, issued = round(now), round(now + task.cycles)
+        task.start = round(now)
         task.end = issued + ENGINE_LATENCY + (port.latency if task.engine is Engine.LOAD else 0)
         for other in followers[index]:
             follower = tasks[other]
