@@ -75,7 +75,8 @@ class Pooler(nn.Module):
     def forward(
         self, features: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
     ) -> Tensor:
-        return self.pool(self.reduce(features[self.featmap_names[0]]), boxes)
+        # Training computes in bfloat16, which is too coarse for the boxes, and the types must agree.
+        return self.pool(self.reduce(features[self.featmap_names[0]]).float(), boxes)
 
 
 def mobilenet_faster_rcnn(class_count: int, *, imagenet: bool = False) -> FasterRCNN:

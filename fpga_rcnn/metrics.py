@@ -1,0 +1,135 @@
+"""Average precision, by VOC 2007's rule and by COCO's."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from torchvision.ops import box_iou
+
+from fpga_rcnn.datasets.samples import Annotation, Box, Dataset
+
+COCO_METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
+COCO_METRICS += ("AR1", "AR10", "AR100", "ARs", "ARm", "ARl")  # type: ignore[assignment]
+
+
+class Found(NamedTuple):
+    """One detection."""
+
+    name: str
+    box: Box
+    score: float
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """In percent. Classes and sizes that have no object to find are left out."""
+
+    voc07_map: float
+    coco: dict[str, float]
+    classes: dict[str, dict[str, float]]
+    """Each class's "voc07", "AP50" and "AP"."""
+
+
+def measure(dataset: Dataset, found: Sequence[Sequence[Found]]) -> Accuracy:
+    """Score each sample's detections. The data set must hold an object that counts."""
+    evaluation = _evaluate_coco(dataset, found)
+    classes = {}
+    for index, name in enumerate(dataset.classes):
+        # Indexed by IoU, recall, class, size range and detection limit; -1 where there is no object.
+        precision = evaluation.eval["precision"][:, :, index, 0, -1]
+        if precision.min() >= 0:
+            classes[name] = {
+                "voc07": 100 * _voc07_average_precision(name, dataset, found),
+                "AP50": 100 * float(precision[0].mean()),
+                "AP": 100 * float(precision.mean()),
+            }
+    summary = zip(COCO_METRICS, evaluation.stats.tolist(), strict=True)
+    return Accuracy(
+        voc07_map=float(np.mean([row["voc07"] for row in classes.values()])),
+        coco={metric: 100 * value for metric, value in summary if value >= 0},
+        classes=classes,
+    )
+
+
+def counts(item: Annotation) -> bool:
+    """Whether a detector loses by missing this object."""
+    return not (item.difficult or item.crowd)
+
+
+def _voc07_average_precision(
+    name: str, dataset: Dataset, found: Sequence[Sequence[Found]]
+) -> float:
+    outcomes: list[tuple[float, bool]] = []
+    wanted = 0
+    for sample, detections in zip(dataset.samples, found, strict=True):
+        objects = [item for item in sample.objects if item.name == name]
+        wanted += sum(map(counts, objects))
+        outcomes += _match([item for item in detections if item.name == name], objects)
+    hits = np.cumsum([hit for _, hit in sorted(outcomes, key=lambda outcome: -outcome[0])])
+    precision = hits / np.arange(1, len(hits) + 1)
+    best = [precision[10 * hits >= tenths * wanted].max(initial=0) for tenths in range(11)]
+    return float(np.mean(best))
+
+
+def _match(detections: list[Found], objects: list[Annotation]) -> list[tuple[float, bool]]:
+    """Each detection's score and whether it is the first on an object, by VOC's rule."""
+    if not (detections and objects):
+        return [(item.score, False) for item in detections]
+    detections = sorted(detections, key=lambda item: -item.score)
+    overlaps, nearest = box_iou(
+        torch.tensor([item.box for item in detections], dtype=torch.float64),
+        torch.tensor([item.box for item in objects], dtype=torch.float64),
+    ).max(dim=1)
+    outcomes, taken = [], set()
+    for item, overlap, index in zip(detections, overlaps.tolist(), nearest.tolist(), strict=True):
+        if overlap < 0.5:
+            outcomes.append((item.score, False))
+        elif counts(objects[index]):
+            outcomes.append((item.score, index not in taken))
+            taken.add(index)
+    return outcomes
+
+
+def _evaluate_coco(dataset: Dataset, found: Sequence[Sequence[Found]]) -> COCOeval:
+    categories = {name: index for index, name in enumerate(dataset.classes)}
+
+    def record(image: int, item: Annotation | Found, **fields: float | None) -> dict[str, Any]:
+        x1, y1, x2, y2 = item.box
+        place = {"image_id": image, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+        area = fields.get("area") or (x2 - x1) * (y2 - y1)
+        return {**fields, **place, "category_id": categories[item.name], "area": area}
+
+    def index(records: list[dict[str, Any]]) -> COCO:
+        coco = COCO()
+        coco.dataset = {
+            "images": [{"id": image} for image in range(len(dataset.samples))],
+            "categories": [{"id": category} for category in categories.values()],
+            "annotations": [{**entry, "id": n} for n, entry in enumerate(records, start=1)],
+        }
+        coco.createIndex()
+        return coco
+
+    # An area outside every size range makes pycocotools ignore an object, as VOC does.
+    truth = [
+        record(image, item, iscrowd=item.crowd, area=-1 if item.difficult else item.mask_area)
+        for image, sample in enumerate(dataset.samples)
+        for item in sample.objects
+    ]
+    results = [
+        record(image, item, score=item.score)
+        for image, detections in enumerate(found)
+        for item in detections
+        if item.name in categories
+    ]
+    with contextlib.redirect_stdout(io.StringIO()):
+        evaluation = COCOeval(index(truth), index(results), "bbox")
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
+    return evaluation

@@ -1,0 +1,1 @@
+"""Training the float detector, in batches that keep a GPU busy."""

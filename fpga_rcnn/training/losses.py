@@ -1,0 +1,120 @@
+"""Faster R-CNN's losses over a whole batch at once.
+
+torchvision matches and samples one image at a time, which leaves a GPU idle. These also teach both
+stages to score a box by how well it fits, which matters when only 64 proposals are kept.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.rpn import concat_box_prediction_layers
+from torchvision.ops import batched_nms, generalized_box_iou_loss
+
+ANCHORS_PER_OBJECT = 10
+CANDIDATES = 512
+PROPOSALS = 104
+JITTERED_OBJECTS = 24
+
+
+def detection_loss(model: FasterRCNN, images: Tensor, objects: Tensor) -> Tensor:
+    """``images`` are normalised; ``objects`` are each image's rows of box and label, 0-padded."""
+    features = model.backbone(images)
+    sizes = [tuple(images.shape[-2:])] * len(images)
+    logits, deltas = concat_box_prediction_layers(*model.rpn.head([features]))
+    logits, deltas = logits.float().view(len(images), -1), deltas.float()
+    anchors = model.rpn.anchor_generator(ImageList(images, sizes[:1]), [features[:1, :1].float()])
+    anchors = anchors[0].expand(len(images), -1, -1)
+    boxes = model.rpn.box_coder.decode_single(deltas, anchors.reshape(-1, 4)).view_as(anchors)
+    # Deltas that no object pins down would drift, and widen the 8-bit range of them all.
+    loss = _proposal_loss(logits, boxes, anchors, objects) + 0.1 * deltas.square().mean()
+
+    with torch.no_grad():
+        proposals = _propose(logits, boxes.clamp(0, images.shape[-1]), model.rpn.nms_thresh)
+        rois = torch.cat([proposals, _jitter(objects).clamp(0, images.shape[-1])], dim=1)
+    heads = model.roi_heads
+    pooled = heads.box_roi_pool({"0": features}, list(rois), sizes)
+    logits, deltas = heads.box_predictor(heads.box_head(pooled))
+    shared_deltas = deltas.float().unflatten(1, (-1, 4)).mean(dim=1)
+    refined = heads.box_coder.decode_single(shared_deltas, rois.flatten(0, 1))
+    return loss + _head_loss(logits.float(), refined, rois, objects)
+
+
+def _overlap(a: Tensor, b: Tensor) -> Tensor:
+    """IoU of boxes that broadcast against each other."""
+    ax1, ay1, ax2, ay2 = a.unbind(-1)
+    bx1, by1, bx2, by2 = b.unbind(-1)
+    width = (ax2.minimum(bx2) - ax1.maximum(bx1)).clamp_(min=0)
+    shared = width * (ay2.minimum(by2) - ay1.maximum(by1)).clamp_(min=0)
+    return shared / ((ax2 - ax1) * (ay2 - ay1) + 1e-6 + (bx2 - bx1) * (by2 - by1) - shared)
+
+
+def _rows(table: Tensor, indices: Tensor) -> Tensor:
+    return table.take_along_dim(indices[..., None], dim=1)
+
+
+def _box_loss(boxes: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    losses = generalized_box_iou_loss(boxes, targets)
+    return 2 * (losses * weights).sum() / weights.sum().clamp(min=1)
+
+
+@torch.no_grad()
+def assign_anchors(anchors: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether each anchor has an object, and that object's box.
+
+    Every object takes the same number of anchors, so that small ones weigh as much as large ones.
+    """
+    boxes = objects[..., :4]
+    overlaps = _overlap(boxes[:, :, None], anchors[:, None])
+    # Anchors that lie wholly in or around an object tie on IoU; the better centred wins.
+    distance = torch.cdist(boxes[..., :2] + boxes[..., 2:], anchors[..., :2] + anchors[..., 2:])
+    diagonal = (boxes[..., 2:] - boxes[..., :2]).norm(dim=-1, keepdim=True)
+    fit, best = (overlaps / (1 + distance / (diagonal + 1))).topk(ANCHORS_PER_OBJECT)
+    fit *= fit >= 0.4 * fit[..., :1]
+    claim, owner = torch.zeros_like(overlaps).scatter_(2, best, fit).max(dim=1)
+    return claim > 0, _rows(boxes, owner)
+
+
+def _proposal_loss(logits: Tensor, boxes: Tensor, anchors: Tensor, objects: Tensor) -> Tensor:
+    with torch.autocast(logits.device.type, enabled=False):
+        assigned, targets = assign_anchors(anchors, objects)
+    quality = assigned * _overlap(boxes.detach(), targets)
+    # Quality focal loss: anchors that are already scored well count for little.
+    errors = F.binary_cross_entropy_with_logits(logits, quality, reduction="none")
+    focal = (errors * (logits.sigmoid() - quality).square()).sum() / assigned.sum().clamp(min=1)
+    return 2 * focal + _box_loss(boxes, targets, assigned.float())
+
+
+def _propose(logits: Tensor, boxes: Tensor, nms_threshold: float) -> Tensor:
+    """Each image's best boxes after NMS, made up to a fixed number with suppressed ones."""
+    logits, best = logits.topk(CANDIDATES)
+    boxes = _rows(boxes, best)
+    image = torch.arange(len(boxes), device=boxes.device).repeat_interleave(CANDIDATES)
+    kept = batched_nms(boxes.flatten(0, 1), logits.flatten(), image, nms_threshold)
+    ranks = logits.sigmoid()
+    ranks.view(-1)[kept] += 1
+    return _rows(boxes, ranks.topk(PROPOSALS).indices)
+
+
+def _jitter(objects: Tensor) -> Tensor:
+    """Boxes near the true ones, which give the head something to learn before the RPN has."""
+    counts = (objects[..., 4] > 0).sum(dim=1, keepdim=True)
+    chosen = torch.rand(len(objects), JITTERED_OBJECTS, device=objects.device) * counts
+    boxes = _rows(objects[..., :4], chosen.long())
+    sides = (boxes[..., 2:] - boxes[..., :2]).repeat(1, 1, 2)
+    return boxes + sides * (torch.rand_like(boxes) - 0.5) * 0.5
+
+
+def _head_loss(logits: Tensor, refined: Tensor, rois: Tensor, objects: Tensor) -> Tensor:
+    overlap, nearest = _overlap(rois[:, :, None], objects[:, None, :, :4]).max(dim=2)
+    targets = _rows(objects, nearest).flatten(0, 1)
+    overlap = overlap.flatten()
+    # A RoI counts as its object from none at an IoU of 0.35 to wholly at 0.65.
+    share = ((overlap - 0.35) / 0.3).clamp(0, 1)
+    log_scores = logits.log_softmax(dim=1)
+    own = log_scores.gather(1, targets[:, 4:].long())[:, 0]
+    classification = -(share * own + (1 - share) * log_scores[:, 0]).mean()
+    # Small logits keep their 8-bit steps fine.
+    classification += 1e-3 * logits.square().mean()
+    return 2 * classification + _box_loss(refined, targets[:, :4], (overlap > 0.35).float())

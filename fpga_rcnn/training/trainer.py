@@ -1,0 +1,154 @@
+"""The training loop, with weight averaging and checkpoints."""
+
+import copy
+import io
+import math
+import os
+import pickle
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+from torch.utils.data import DataLoader
+from torchvision.models.detection import FasterRCNN
+from tqdm import tqdm
+
+from compiler.errors import UserError
+from compiler.files import write_atomically
+from fpga_rcnn.training.augment import Example, Views, collate
+from fpga_rcnn.training.losses import detection_loss
+from fpga_rcnn.training.recipe import Recipe
+
+BACKBONE_RATE = 0.25
+"""The pretrained stages' learning rate, as a share of the other layers'."""
+WEIGHT_DECAY = 0.05
+CHECKPOINT_SECONDS = 60
+
+
+class Trainer:
+    """Trains ``model`` in place, on a GPU if there is one. The result is ``averaged``."""
+
+    def __init__(self, model: FasterRCNN, examples: list[Example], recipe: Recipe) -> None:
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.model = model.to(self.device, memory_format=torch.channels_last).train()
+        self.model.backbone.stages[: recipe.frozen_stages].eval().requires_grad_(False)
+        self.averaged = copy.deepcopy(self.model).eval()
+        self.recipe = recipe
+        self.step = 0
+        self.steps = math.ceil(recipe.epochs * len(examples) / recipe.batch_size)
+        self.views = Views(
+            examples, self.steps * recipe.batch_size, recipe.augmentation, recipe.seed
+        )
+        self.optimiser = torch.optim.AdamW(_parameter_groups(self.model), fused=True)
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=self.device).view(3, 1, 1)
+            for values in (model.transform.image_mean, model.transform.image_std)
+        )
+        self._weights = _float_tensors(self.averaged), _float_tensors(self.model)
+
+    def run(self, checkpoint: Path, identity: dict[str, Any]) -> None:
+        """Train to the end, from ``checkpoint`` if it exists and has this run's ``identity``."""
+        identity = identity | asdict(self.recipe)
+        if checkpoint.exists():
+            self._restore(checkpoint, identity)
+        torch.backends.cudnn.benchmark = True
+        due = time.monotonic() + CHECKPOINT_SECONDS
+        progress = tqdm(
+            desc=f"training on {self.device}", initial=self.step, total=self.steps, mininterval=2
+        )
+        try:
+            with progress:
+                for pixels, objects in self._batches():
+                    loss = self._learn(pixels, objects)
+                    progress.update()
+                    if self.step % 10 == 0 or self.step == self.steps:
+                        if not loss.isfinite():
+                            checkpoint.unlink(missing_ok=True)
+                            raise UserError("training diverged; try a lower --learning-rate")
+                        progress.set_postfix(loss=f"{loss:.2f}", refresh=False)
+                    if time.monotonic() > due:
+                        self._save(checkpoint, identity)
+                        due = time.monotonic() + CHECKPOINT_SECONDS
+        except KeyboardInterrupt:
+            self._save(checkpoint, identity)
+            raise
+        self._save(checkpoint, identity)
+
+    def _batches(self) -> DataLoader:
+        on_gpu = self.device.type == "cuda"
+        return DataLoader(
+            self.views,
+            self.recipe.batch_size,
+            sampler=range(self.step * self.recipe.batch_size, len(self.views)),
+            collate_fn=collate,
+            # Without a GPU the cores are better spent on the network.
+            num_workers=min((os.cpu_count() or 1) - 1, 16) if on_gpu else 0,
+            pin_memory=on_gpu,
+        )
+
+    def _learn(self, pixels: Tensor, objects: Tensor) -> Tensor:
+        warm_up = min(1, (self.step + 1) / (0.03 * self.steps))
+        decay = 0.51 + 0.49 * math.cos(math.pi * self.step / self.steps)
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.recipe.learning_rate * group["rate"] * warm_up * decay
+        pixels, objects = (x.to(self.device, non_blocking=True) for x in (pixels, objects))
+        images = (pixels.permute(0, 3, 1, 2) - self._mean) / self._std
+        with torch.autocast(self.device.type, torch.bfloat16, _has_bfloat16(self.device)):
+            loss = detection_loss(self.model, images, objects)
+        self.optimiser.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self._weights[1], 10.0)
+        self.optimiser.step()
+        # The average spans about the latest twentieth of the steps so far.
+        get_ema_multi_avg_fn(self.step / (self.step + 20))(*self._weights, None)
+        self.step += 1
+        return loss.detach()
+
+    def _parts(self) -> dict[str, Any]:
+        return {"model": self.model, "averaged": self.averaged, "optimiser": self.optimiser}
+
+    def _save(self, path: Path, identity: dict[str, Any]) -> None:
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        torch.save(state | {"step": self.step, "identity": identity}, stream := io.BytesIO())
+        write_atomically(path, stream.getvalue())
+
+    def _restore(self, path: Path, identity: dict[str, Any]) -> None:
+        advice = "delete it to start again, or choose another --out"
+        try:
+            state = torch.load(path, map_location=self.device, weights_only=True)
+            changed = [name for name in identity if state["identity"][name] != identity[name]]
+        except (RuntimeError, OSError, EOFError, KeyError, pickle.UnpicklingError):
+            raise UserError(f"{path} is not a whole checkpoint; {advice}") from None
+        if changed:
+            raise UserError(f"{path} is from a run with other {', '.join(changed)}; {advice}")
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+        self.step = state["step"]
+
+
+def _parameter_groups(model: FasterRCNN) -> list[dict[str, Any]]:
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            rate = BACKBONE_RATE if name.startswith("backbone.stages.") else 1.0
+            decay = WEIGHT_DECAY if parameter.ndim > 1 else 0.0
+            groups.setdefault((rate, decay), []).append(parameter)
+    return [
+        {"params": parameters, "rate": rate, "weight_decay": decay}
+        for (rate, decay), parameters in groups.items()
+    ]
+
+
+def _float_tensors(model: nn.Module) -> list[Tensor]:
+    return [x for x in (*model.parameters(), *model.buffers()) if x.is_floating_point()]
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
