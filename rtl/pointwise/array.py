@@ -82,9 +82,10 @@ class SystolicArray(wiring.Component):
         has_room = self._align(m, results, reserve=marks[0].emit)
 
         spaced = _flag(m, init=1, rise=marks[lanes - 1].new_tile, fall=marks[0].new_tile)
+        can_open = delay(m, has_tile & _sums_written(m, marks), reset=True)
         role = self.pixels.payload.role
         m.d.comb += self.pixels.ready.eq(
-            (~role.new_tile | (spaced & has_tile)) & (~role.emit | has_room)
+            (~role.new_tile | (spaced & can_open)) & (~role.emit | has_room)
         )
         return m
 
@@ -137,7 +138,7 @@ class SystolicArray(wiring.Component):
             m.d.sync += entry.eq(entry + 1)
         m.d.comb += channels.o.ready.eq(loading & entry.all())
         channel = delay(m, channels.o.payload[entry])
-        return delay(m, weights.o.payload), channel, delay(m, tiles != 0, reset=True)
+        return delay(m, weights.o.payload), channel, tiles != 0
 
     def _align(self, m: Module, results: list[tuple[Value, data.View]], reserve: Value) -> Value:
         """Queue each column's results as they come, and read all together. Returns whether there is room."""
@@ -160,6 +161,16 @@ class SystolicArray(wiring.Component):
         reserved = Signal(range(RESULT_SLOTS + 1))
         count(m, reserved, up=reserve, down=delay(m, leaving, reset=True))
         return ~reserved[-1]
+
+
+def _sums_written(m: Module, marks: list[data.View]) -> Value:
+    """Whether a tile that opens on the next cycle reads no sum before it is written.
+
+    Only a tile of a few pixels, the last of them late, can be followed that closely.
+    """
+    turnaround = Accumulator.READ_LEAD + Accumulator.WRITE_LAG
+    early = marks[0].valid & (marks[1].pixel < turnaround)
+    return ~Cat(_history(m, early, turnaround, reset=True)).any()
 
 
 def _history(m: Module, value: Any, length: int, *, reset: bool = False) -> list[Any]:

@@ -28,6 +28,10 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
             f"{inputs} to {outputs} on {rows}x{columns}", op, x=pixels(inputs, rows, columns)
         )
 
+    for columns in range(2, 6):
+        op = conv(rng, "y", ("x",), (3 * lanes, 12 * lanes, 1, 1))
+        yield Case.of(f"tiles of {columns} pixels", op, x=pixels(12 * lanes, 1, columns))
+
     stem = conv(rng, "y", ("x",), (32, 3, 3, 3), stride=2, channel_zeros=(124, 116, 104))
     yield Case.of("stem", stem, x=pixels(3, 21, 18))
     op = conv(rng, "y", ("x",), (208, 4, 1, 1), **shift_ladder(208))
