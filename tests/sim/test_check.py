@@ -1,0 +1,66 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from compiler.errors import UserError
+from compiler.ops.convolution import Depthwise
+from rtl.config import DEFAULT_TARGET, TARGETS
+from sim.check import MODULES, check, main
+
+ROOT = Path(__file__).parents[2]
+
+BREAKS = {
+    "depthwise": ("rtl/depthwise/datapath.py", "read_data >= tap", "read_data > tap"),
+    "pointwise": ("rtl/pointwise/column.py", "held[n ^ 1]", "held[n]"),
+    "anchors": ("rtl/anchors.py", "centre + half", "centre + half + 1"),
+    "roi_pool": ("rtl/roi_pool/cutter.py", ">> 1, -parts))", ">> 1, -parts + 1))"),
+    "nms": ("rtl/boxes/overlap.py", "inner > outer", "inner < outer"),
+}
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_each_module_equals_golden(module):
+    verdict = check(module, TARGETS[DEFAULT_TARGET])
+    assert verdict.failure is None
+    assert verdict.cases > 0
+
+
+def test_a_mismatch_names_the_module_the_element_and_the_seed(monkeypatch):
+    golden = Depthwise.golden
+
+    def off_by_one(op, source):
+        result = golden(op, source)
+        result[2, 0, 0] ^= 1
+        return result
+
+    monkeypatch.setattr(Depthwise, "golden", off_by_one)
+    with pytest.raises(UserError, match=r"depthwise, .*seed 9: .*channel 2, row 0, column 0"):
+        main(["depthwise", "--seed", "9"])
+
+
+def test_an_unknown_module_is_named():
+    with pytest.raises(UserError, match="'dephtwise'"):
+        main(["dephtwise"])
+
+
+@pytest.mark.tools
+def test_one_broken_line_in_an_engine_fails_its_check_and_stops_a_build(tmp_path):
+    """One simulator holds every break: each module's cases use no other module's broken line."""
+    for package in "rtl", "golden", "compiler", "sim", "boards":
+        shutil.copytree(ROOT / package, tmp_path / package)
+    for name, right, wrong in BREAKS.values():
+        source = (tmp_path / name).read_text()
+        assert source.count(right) == 1
+        (tmp_path / name).write_text(source.replace(right, wrong))
+
+    for command in ("sim.check",), ("boards.build", "--out", "out"):
+        result = subprocess.run(
+            [sys.executable, "-m", *command], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert result.returncode == 1
+        assert all(f"{module}, case" in result.stderr for module in BREAKS)
+        assert "table, case" not in result.stderr
+    assert not (tmp_path / "out").exists()
