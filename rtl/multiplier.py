@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, ClockSignal, Const, Instance, Module, ShapeLike, Signal, Value, signed
+from amaranth.hdl import Cat, Module, ShapeLike, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.ecp5 import dsp_product, two_bit_product
 from rtl.pipeline import delay
 
 MULTIPLIER_LATENCY = 2
-DSP_BITS = 18
 
 
 class Multiplier(wiring.Component):
@@ -29,53 +29,32 @@ class Multiplier(wiring.Component):
         if not getattr(platform, "ecp5_cells", False):
             product = delay(m, delay(m, self.a) * delay(m, self.b))
         elif self._dsp:
-            product = _dsp_block(m, self.a, self.b)
+            product = dsp_product(m, self.a, self.b)
         else:
             product = _adders(m, self.a, self.b)
         m.d.comb += self.product.eq(product)
         return m
 
 
-def _dsp_block(m: Module, a: Value, b: Value) -> Value:
-    # Yosys packs no registers into an ECP5's DSP blocks, so they are instantiated.
-    wide_a, wide_b = Signal(signed(DSP_BITS)), Signal(signed(DSP_BITS))
-    product = Signal(signed(2 * DSP_BITS))
-    m.d.comb += [wide_a.eq(a), wide_b.eq(b)]
-    m.submodules.dsp = Instance(
-        "MULT18X18D",
-        *(("p", f"REG_{name}_CLK", "CLK0") for name in ("INPUTA", "INPUTB", "OUTPUT")),
-        *(("i", f"A{n}", bit) for n, bit in enumerate(wide_a)),
-        *(("i", f"B{n}", bit) for n, bit in enumerate(wide_b)),
-        *(("o", f"P{n}", bit) for n, bit in enumerate(product)),
-        *(("i", name, Const(1)) for name in ("CE0", "SIGNEDA", "SIGNEDB")),
-        *(("i", name, Const(0)) for name in ("RST0", "SOURCEA", "SOURCEB")),
-        i_CLK0=ClockSignal(),
-    )
-    return product
-
-
 def _adders(m: Module, a: Value, b: Value) -> Value:
-    """Long multiplication: rows are added in pairs, then the pairs are."""
-    rows = [a & bit.replicate(len(a)).as_signed() for bit in b]
-    rows = [row[: len(a)].as_signed() if a.shape().signed else row[: len(a)] for row in rows]
-
-    def join(low: Value, high: Value, places: int, *, negate: bool = False) -> Value:
-        # The low bits pass straight through, so that the adder is no wider than it must be.
-        upper = low.shift_right(places)
-        total = upper - high if negate else upper + high
-        joined = Cat(low[:places], total)
-        return joined.as_signed() if total.shape().signed else joined
-
-    if len(rows) % 2:
+    """Long multiplication, two bits of ``b`` to a row."""
+    if len(b) % 2:
         raise ValueError("a multiplier built from logic needs an even width for b")
-    terms = [
-        delay(m, join(rows[n], rows[n + 1], 1, negate=b.shape().signed and n + 2 == len(rows)))
-        for n in range(0, len(rows), 2)
-    ]
-    places = 2
-    while len(terms) > 1:
-        pairs = [
-            join(low, high, places) for low, high in zip(terms[::2], terms[1::2], strict=False)
-        ]
-        terms, places = pairs + terms[2 * len(pairs) :], 2 * places
-    return delay(m, terms[0])
+    digits = [b[n : n + 2] for n in range(0, len(b), 2)]
+    if b.shape().signed:
+        digits[-1] = digits[-1].as_signed()
+    rows = [delay(m, two_bit_product(m, a, digit)) for digit in digits]
+    return delay(m, _add_rows(rows, len(a) + len(b)))
+
+
+def _add_rows(rows: list[Value], bits: int) -> Value:
+    """The sum of rows that lie two places apart, which fits in ``bits``."""
+    if len(rows) == 1:
+        return rows[0]
+    half = len(rows) // 2
+    low = _add_rows(rows[:half], bits - 2 * (len(rows) - half))
+    high = _add_rows(rows[half:], bits - 2 * half)
+    # The low bits pass straight through, so that the adder is no wider than it must be.
+    upper = low.shift_right(2 * half) + high
+    total = Cat(low[: 2 * half], upper)[:bits]
+    return total.as_signed() if upper.shape().signed else total
