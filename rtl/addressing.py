@@ -65,8 +65,8 @@ class WindowWalker(Walker):
     """Every position of a sliding kernel, in the loop order that an engine asks for.
 
     The loops are ``column``, ``row``, ``kernel_column``, ``kernel_row``, ``block`` and, optionally,
-    ``repeat``. Kernel columns lie ``kernel_step`` apart. Rows follow the window's stride, but columns
-    follow ``skip_columns``.
+    ``repeat``. Kernel columns lie ``kernel_step`` apart. Rows follow the window's stride, but
+    columns follow ``skip_columns``.
     """
 
     def __init__(self, loops: Sequence[str], tag: ShapeLike, kernel_step: int = 1) -> None:

@@ -19,8 +19,8 @@ _BURSTS_IN_FLIGHT = 4
 class MemoryBridge(wiring.Component):
     """Serves fetches first, then stores, then loads.
 
-    While ``flush`` is high it takes no new request, and sees those in flight to their end by itself,
-    so that the rest of the core can be reset without breaking the memory's protocol.
+    While ``flush`` is high it takes no new request, and sees those in flight to their end by
+    itself, so that the rest of the core can be reset without breaking the memory's protocol.
     """
 
     memory: Out(MEMORY_PORT)

@@ -14,8 +14,6 @@ class CoreConfig:
     """Channels in a scratchpad word, and both sides of the pointwise array: 8 or 16."""
     scratchpad_bytes: int
     scratchpad_banks: int
-    depthwise_taps: int
-    """Kernel columns that the depthwise engine multiplies at once, in every lane: 1 or 3."""
     pointwise_dsps: int
     """DSP blocks that the array may take; its other multipliers are built from logic."""
     depthwise_dsps: int
@@ -24,7 +22,8 @@ class CoreConfig:
     accumulator_pixels: int = 512
     """Most output pixels in one pointwise instruction."""
     general_layers: bool = True
-    """Whether to build what the shipped detector does not use: tables, RoIAlign, max pooling."""
+    """Whether to build what the shipped detector can do without: tables, RoIAlign, window max
+    pooling and the depthwise engine, whose convolutions then run on the array."""
 
     @property
     def scratchpad_words(self) -> int:
@@ -32,7 +31,8 @@ class CoreConfig:
 
     @property
     def engines(self) -> tuple[Engine, ...]:
-        return tuple(e for e in Engine if self.general_layers or e is not Engine.TABLE)
+        optional = Engine.DEPTHWISE, Engine.TABLE
+        return tuple(e for e in Engine if self.general_layers or e not in optional)
 
     @property
     def identity(self) -> int:
@@ -70,7 +70,6 @@ LARGE = CoreConfig(
     lanes=16,
     scratchpad_bytes=320 * 1024,
     scratchpad_banks=4,
-    depthwise_taps=3,
     pointwise_dsps=136,
     depthwise_dsps=16,
 )
@@ -78,7 +77,6 @@ MEDIUM = CoreConfig(
     lanes=8,
     scratchpad_bytes=128 * 1024,
     scratchpad_banks=4,
-    depthwise_taps=3,
     pointwise_dsps=36,
     depthwise_dsps=24,
 )
@@ -86,7 +84,6 @@ SMALL = CoreConfig(
     lanes=8,
     scratchpad_bytes=64 * 1024,
     scratchpad_banks=1,
-    depthwise_taps=1,
     pointwise_dsps=24,
     depthwise_dsps=0,
     queue_words=16,

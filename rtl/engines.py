@@ -37,8 +37,7 @@ def build_engine(engine: Engine, config: CoreConfig) -> Any:
             pixels, dsps = config.accumulator_pixels, config.pointwise_dsps
             return PointwiseEngine(lanes=lanes, pixels=pixels, dsps=dsps)
         case Engine.DEPTHWISE:
-            taps, dsps = config.depthwise_taps, config.depthwise_dsps
-            return DepthwiseEngine(lanes=lanes, taps=taps, dsps=dsps)
+            return DepthwiseEngine(lanes=lanes, dsps=config.depthwise_dsps)
         case Engine.POOL:
             return PoolEngine(lanes=lanes, general_layers=config.general_layers)
         case Engine.TABLE:

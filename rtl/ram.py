@@ -13,8 +13,8 @@ LOGIC_RAM_DEPTH = 32
 class Ram(wiring.Component):
     """Up to ``LOGIC_RAM_DEPTH`` words read at once; more go to block RAM and read a cycle later.
 
-    Block RAM's ``read_data`` holds while ``read`` is low. It arrives late in the cycle, so should go
-    straight to a register, and is undefined for the word being written.
+    Block RAM's ``read_data`` holds while ``read`` is low. It arrives late in the cycle, so should
+    go straight to a register, and is undefined for the word being written.
     """
 
     def __init__(self, width: int, depth: int) -> None:

@@ -32,7 +32,7 @@ def scale(m: Module, total: Value, shift: Value) -> data.View:
 def _shift_step(
     bits: Value, sign: Value, amount: Value, unit: int, kept: int
 ) -> tuple[Value, Value]:
-    """The ``kept`` bits from ``amount * unit`` up, and whether any above them differ from the sign."""
+    """The ``kept`` bits from ``amount * unit`` up, and whether any above differ from the sign."""
     starts = range(0, unit << len(amount), unit)
     windows = [bits[start : start + kept] for start in starts]
     lost = [Mux(sign, ~bits[start + kept :].all(), bits[start + kept :].any()) for start in starts]

@@ -6,6 +6,7 @@ import random
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,10 +75,8 @@ def check(
 def _record(case: Case, target: Target, seed: int, vcd: Path) -> None:
     vcd.write_text("")
     machine = Simulator(target, seed, vcd=vcd)
-    try:
+    with suppress(UserError):  # The verdict already holds it.
         run_case(case, target, machine)
-    except UserError:
-        pass  # The verdict already holds it.
     machine.close()
     print(f"wrote the waveform of case {case.name!r} to {vcd}", file=sys.stderr)
 

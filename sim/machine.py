@@ -64,8 +64,8 @@ class _FlatCore(wiring.Component):
 class Simulator:
     """A ``Machine`` that keeps its state from run to run, as a board does.
 
-    With a ``stall_seed``, every memory and scratchpad port stalls at random, and both memories start
-    full of noise. ``vcd`` names a waveform to write, which is complete once the simulator is closed.
+    With a ``stall_seed``, every memory and scratchpad port stalls at random, and both memories
+    start full of noise. ``vcd`` names a waveform to write, which is complete after ``close``.
     """
 
     def __init__(

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -69,12 +68,3 @@ def run_script(source: str, script: str, *, folder: Path, doing: str) -> None:
     """Run Yosys commands on a design in RTLIL."""
     (folder / "design.il").write_text(source)
     run_tool("yosys", "-q", "-p", f"read_rtlil design.il; {script}", folder=folder, doing=doing)
-
-
-def to_verilog(design: Any, name: str) -> str:
-    """Verilog-2005 whose top module is ``name``, and whose other modules' names start with it."""
-    # Amaranth's own output leaves processes whole, which gives X in SystemVerilog simulators.
-    script = "proc; opt_clean; memory_collect; write_verilog -noattr design.v"
-    with tempfile.TemporaryDirectory() as folder:
-        run_script(to_rtlil(design, name), script, folder=Path(folder), doing=f"writing {name}")
-        return (Path(folder) / "design.v").read_text()

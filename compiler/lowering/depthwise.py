@@ -15,7 +15,7 @@ from compiler.lowering.step import Command, Places, Step
 from compiler.lowering.window import MAX_SIDE, Window
 from compiler.ops.convolution import Depthwise
 from rtl.config import CoreConfig
-from rtl.isa.convolution import DEPTHWISE, DEPTHWISE_CHANNEL, DEPTHWISE_STEPS
+from rtl.isa.convolution import DEPTHWISE, DEPTHWISE_CHANNEL, DEPTHWISE_STEPS, DEPTHWISE_TAPS
 from rtl.isa.encoding import Fields
 from rtl.isa.header import Engine
 
@@ -24,14 +24,15 @@ BLOCK_GAP = 4
 BANK_CONFLICTS = 1.05
 
 
-def kernel_steps(window: Window, core: CoreConfig) -> int:
-    return window.kernel_rows * ceil_div(window.kernel_columns, core.depthwise_taps)
+def kernel_steps(window: Window) -> int:
+    return window.kernel_rows * ceil_div(window.kernel_columns, DEPTHWISE_TAPS)
 
 
 def depthwise_step(
     op: Depthwise, sources: Sequence[Layout], shape: Shape, core: CoreConfig
 ) -> Step:
-    fits = kernel_steps(Window.of(op, sources[0]), core) <= DEPTHWISE_STEPS[core.depthwise_taps]
+    fits = kernel_steps(Window.of(op, sources[0])) <= DEPTHWISE_STEPS
+    fits &= Engine.DEPTHWISE in core.engines
     return (DepthwiseStep if fits else DiagonalStep)(op, sources, shape, core)
 
 
@@ -42,8 +43,8 @@ def channel_words(bias: torch.Tensor, shift: torch.Tensor, zero: int) -> torch.T
     return fields[..., None].view(torch.int8)[..., :CHANNEL_WORDS].transpose(1, 2)
 
 
-def engine_cycles(window: Window, core: CoreConfig, rows: int, columns: int, blocks: int) -> int:
-    row = ((columns - 1) * window.stride + core.depthwise_taps) * kernel_steps(window, core)
+def engine_cycles(window: Window, rows: int, columns: int, blocks: int) -> int:
+    row = ((columns - 1) * window.stride + DEPTHWISE_TAPS) * kernel_steps(window)
     loading = window.kernel_rows * window.kernel_columns + CHANNEL_WORDS + BLOCK_GAP
     return round(blocks * (loading + rows * row) * BANK_CONFLICTS)
 
@@ -83,7 +84,7 @@ class ChannelStep(Step):
 
     def cycles(self, tile: Region) -> int:
         rows, blocks = len(tile.rows), len(tile.blocks)
-        return engine_cycles(self.window, self.core, rows, self.result.columns, blocks)
+        return engine_cycles(self.window, rows, self.result.columns, blocks)
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         for columns in cut(range(self.result.columns), MAX_SIDE // 2):
@@ -119,7 +120,7 @@ class DepthwiseStep(ChannelStep):
         if core.scratchpad_banks > 1:
             # The engine walks down the kernel. If each read is an odd number of banks from the
             # last, it settles between the array's reads and never meets them.
-            self.stride_parity = ceil_div(self.window.kernel_columns, core.depthwise_taps) % 2
+            self.stride_parity = ceil_div(self.window.kernel_columns, DEPTHWISE_TAPS) % 2
 
     def constants(self) -> bytes:
         op, spread = self.op, self.result.spread
@@ -161,7 +162,7 @@ class AverageStep(ChannelStep):
 
     def cycles(self, tile: Region) -> int:
         source = self.sources[0]
-        return engine_cycles(self.window, self.core, source.rows, source.columns, len(tile.blocks))
+        return engine_cycles(self.window, source.rows, source.columns, len(tile.blocks))
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         fields = self._fields(self.needs(tile)[0], range(self.sources[0].columns), places)
@@ -193,7 +194,7 @@ class ConcatStep(Step):
 
     def cycles(self, tile: Region) -> int:
         window, result = Window(source=self.result), self.result
-        return engine_cycles(window, self.core, len(tile.rows), result.columns, result.blocks)
+        return engine_cycles(window, len(tile.rows), result.columns, result.blocks)
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         columns = range(self.result.columns)

@@ -9,6 +9,7 @@ from compiler.lowering.layout import ceil_div
 from compiler.ops.convolution import Conv, Kernel
 from compiler.schedule.timing import Port
 from rtl.config import Target
+from rtl.isa.convolution import DEPTHWISE_TAPS
 
 SYSTOLIC_SIDE = 16
 
@@ -39,7 +40,7 @@ def bounds(graph: Graph, input_shapes: Mapping[str, Shape], target: Target) -> B
         weights = op.weight.numel()
         blocks[-1][2] += weights * byte_cycles
         if not isinstance(op, Conv):
-            blocks[-1][1] += weights * pixels / (core.lanes * core.depthwise_taps)
+            blocks[-1][1] += weights * pixels / (core.lanes * DEPTHWISE_TAPS)
             continue
         blocks[-1][0] += weights * pixels / core.lanes**2
         if pixels > 1 and op.weight.shape[0] <= op.weight.shape[1]:

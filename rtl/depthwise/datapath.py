@@ -1,8 +1,8 @@
 """The depthwise multiply-adds.
 
 The engine sweeps each output row from left to right, reading one column of the kernel's rows at a
-time. Each of those reads is a *step*. A step remembers its last ``taps - 1`` words, so one new word
-feeds ``taps`` multipliers in every lane, with no line buffer and so no limit on width.
+time. Each of those reads is a *step*. A step remembers its last two words, so one new word
+feeds three multipliers in every lane, with no line buffer and so no limit on width.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.isa.convolution import DEPTHWISE_CHANNEL, DEPTHWISE_STEPS
+from rtl.isa.convolution import DEPTHWISE_CHANNEL, DEPTHWISE_STEPS, DEPTHWISE_TAPS
 from rtl.multiplier import MULTIPLIER_LATENCY, Multiplier
 from rtl.pipeline import Queue, count, delay, forward
 from rtl.ports import transfer, word_layout
@@ -31,8 +31,8 @@ class Kind(enum.Enum, shape=2):
 ROLE = data.StructLayout(
     {
         "kind": Kind,
-        "step": range(max(DEPTHWISE_STEPS.values())),
-        "tap": 2,
+        "step": range(DEPTHWISE_STEPS),
+        "tap": range(DEPTHWISE_TAPS),
         "zero": 8,
         "restart": 1,
         "add": 1,
@@ -43,11 +43,10 @@ ROLE = data.StructLayout(
 
 
 class DepthwiseDatapath(wiring.Component):
-    """``lanes * taps`` multiply-adds a cycle."""
+    """``lanes * DEPTHWISE_TAPS`` multiply-adds a cycle."""
 
-    def __init__(self, *, lanes: int, taps: int, dsps: int) -> None:
-        self._lanes, self._taps, self._dsps = lanes, taps, dsps
-        self._steps = DEPTHWISE_STEPS[taps]
+    def __init__(self, *, lanes: int, dsps: int) -> None:
+        self._lanes, self._dsps = lanes, dsps
         word = data.StructLayout({"word": word_layout(lanes), "padding": 1, "tag": ROLE})
         super().__init__(
             {
@@ -74,7 +73,7 @@ class DepthwiseDatapath(wiring.Component):
 
         pixels = self._window(m, role.step, is_pixel)
         weights = self._weights(m, word, role, is_weight)
-        latency = 1 + MULTIPLIER_LATENCY + self._taps - 1
+        latency = 1 + MULTIPLIER_LATENCY + DEPTHWISE_TAPS - 1
         add = delay(m, is_pixel & role.add, latency, reset=True)
         restart = delay(m, role.restart, latency)
         for n, channel in enumerate(channels):
@@ -103,20 +102,20 @@ class DepthwiseDatapath(wiring.Component):
         for lane, byte in zip(centred, offered.word, strict=True):
             m.d.sync += lane.eq(Mux(offered.padding, 0, byte - offered.tag.zero))
         window = [centred]
-        for age in range(1, self._taps):
-            m.submodules[f"history_{age}"] = ram = Ram(centred.shape().size, self._steps)
+        for age in range(1, DEPTHWISE_TAPS):
+            m.submodules[f"history_{age}"] = ram = Ram(centred.shape().size, DEPTHWISE_STEPS)
             m.d.comb += [*ram.store(step, window[0], when=is_pixel), ram.read_address.eq(step)]
             window.insert(0, centred.shape()(ram.read_data))
         return [delay(m, word) for word in window]
 
     def _weights(self, m: Module, word: Value, role: data.View, store: Value) -> list[data.View]:
         """This step's weights, leftmost first. Taps past the kernel's edge are zero."""
-        m.submodules.last_tap = last_tap = Ram(len(role.tap), self._steps)
+        m.submodules.last_tap = last_tap = Ram(len(role.tap), DEPTHWISE_STEPS)
         m.d.comb += last_tap.store(role.step, role.tap, when=store)
         m.d.comb += last_tap.read_address.eq(role.step)
         weights = []
-        for tap in range(self._taps):
-            m.submodules[f"weights_{tap}"] = ram = Ram(len(word), self._steps)
+        for tap in range(DEPTHWISE_TAPS):
+            m.submodules[f"weights_{tap}"] = ram = Ram(len(word), DEPTHWISE_STEPS)
             m.d.comb += ram.store(role.step, word, when=store & (role.tap == tap))
             m.d.comb += ram.read_address.eq(role.step)
             used = Mux(last_tap.read_data >= tap, ram.read_data, 0)
@@ -124,10 +123,10 @@ class DepthwiseDatapath(wiring.Component):
         return weights
 
     def _products(self, m: Module, lane: int, pixels: list[Value], weights: list[Value]) -> Value:
-        """One lane's sum of products, ``MULTIPLIER_LATENCY + taps - 1`` cycles later."""
+        """One lane's sum of products, a cycle after the multipliers' for each extra tap."""
         total = None
         for tap, (pixel, weight) in enumerate(zip(pixels, weights, strict=True)):
-            dsp = (self._taps - 1 - tap) * self._lanes + lane < self._dsps
+            dsp = (DEPTHWISE_TAPS - 1 - tap) * self._lanes + lane < self._dsps
             multiplier = Multiplier(pixel.shape(), weight.shape(), dsp=dsp)
             m.submodules[f"multiplier_{lane}_{tap}"] = multiplier
             m.d.comb += [multiplier.a.eq(pixel), multiplier.b.eq(weight)]

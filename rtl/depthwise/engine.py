@@ -1,4 +1,4 @@
-"""The walkers that feed the depthwise datapath: for each block, its weights, channels and pixels."""
+"""What feeds the depthwise datapath: for each block, its weights, channels and pixels."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from amaranth.lib import data, wiring
 
 from rtl.addressing import SIZE_BITS, LineWalker, WindowWalker
 from rtl.depthwise.datapath import CHANNEL_WORDS, ROLE, DepthwiseDatapath, Kind
-from rtl.isa.convolution import DEPTHWISE
+from rtl.isa.convolution import DEPTHWISE, DEPTHWISE_TAPS
 from rtl.isa.operands import WINDOW
 from rtl.loops import all_of
 from rtl.pipeline import Skid, assign, fork, forward, handshake
@@ -22,10 +22,8 @@ _KERNEL_BITS = WINDOW["kernel_rows"].width
 class DepthwiseEngine(wiring.Component):
     """Runs ``DEPTHWISE`` commands at one scratchpad word a cycle. Commands overlap."""
 
-    def __init__(self, *, lanes: int = 16, taps: int = 3, dsps: int = 16) -> None:
-        if taps not in (1, 3):
-            raise ValueError(f"the engine has 1 or 3 taps, not {taps}")
-        self._lanes, self._taps, self._dsps = lanes, taps, dsps
+    def __init__(self, *, lanes: int = 16, dsps: int = 16) -> None:
+        self._lanes, self._dsps = lanes, dsps
         super().__init__(engine_ports(DEPTHWISE, lanes=lanes))
 
     def elaborate(self, platform: Any) -> Module:
@@ -33,9 +31,7 @@ class DepthwiseEngine(wiring.Component):
         lanes, command = self._lanes, self.command.payload
         m.submodules.reader = reader = TaggedReader(ROLE, lanes=lanes)
         m.submodules.requests = requests = Skid(reader.i.payload.shape())
-        m.submodules.datapath = datapath = DepthwiseDatapath(
-            lanes=lanes, taps=self._taps, dsps=self._dsps
-        )
+        m.submodules.datapath = datapath = DepthwiseDatapath(lanes=lanes, dsps=self._dsps)
         m.submodules.output = output = OutputStage(lanes=lanes)
         forward(m, requests.o, reader.i)
         wiring.connect(m, reader.read, wiring.flipped(self.read))
@@ -73,14 +69,14 @@ class DepthwiseEngine(wiring.Component):
     def _walkers(
         self, m: Module, command: data.View
     ) -> tuple[LineWalker, LineWalker, WindowWalker]:
-        window, taps = command.window, self._taps
+        window = command.window
         kernel = dict.fromkeys(_KERNEL_LOOPS, _KERNEL_BITS)
         m.submodules.weights = weights = LineWalker({**kernel, "block": SIZE_BITS})
         m.submodules.channels = channels = LineWalker({"word": 3, "block": SIZE_BITS})
         m.submodules.pixels = pixels = WindowWalker(
             (*_KERNEL_LOOPS, "column", "row", "block"),
             data.StructLayout({"zero": 8, "reduce": 1, "alternate": 1}),
-            kernel_step=taps,
+            kernel_step=DEPTHWISE_TAPS,
         )
         m.d.comb += assign(
             weights.job.payload,
@@ -98,16 +94,11 @@ class DepthwiseEngine(wiring.Component):
         job = pixels.job.payload
         m.d.comb += assign(job, view=command.source, window=window, blocks=command.blocks)
         m.d.comb += assign(job.tag, zero=command.zero, reduce=command.reduce)
-        if taps == 1:
-            m.d.comb += job.skip_columns.eq(window.stride_two)
-        else:
-            # Every source column passes through the taps, whether or not it ends a window.
-            groups = Array(Const(-(-n // taps)) for n in range(1 << _KERNEL_BITS))
-            sweep = Mux(window.stride_two, 2 * window.columns + 1, window.columns + 2)
-            m.d.comb += assign(
-                job.window, columns=sweep, kernel_columns=groups[window.kernel_columns]
-            )
-            m.d.comb += job.tag.alternate.eq(window.stride_two)
+        # Every source column passes through the taps, whether or not it ends a window.
+        groups = Array(Const(-(-n // DEPTHWISE_TAPS)) for n in range(1 << _KERNEL_BITS))
+        sweep = Mux(window.stride_two, 2 * window.columns + 1, window.columns + 2)
+        m.d.comb += assign(job.window, columns=sweep, kernel_columns=groups[window.kernel_columns])
+        m.d.comb += job.tag.alternate.eq(window.stride_two)
         return weights, channels, pixels
 
     def _request_weights(self, m: Module, steps: Any, requests: Any) -> Value:
@@ -119,7 +110,7 @@ class DepthwiseEngine(wiring.Component):
         m.d.comb += assign(requests.payload.tag, kind=Kind.WEIGHT, step=step, tap=tap)
         with m.If(transfer(steps)):
             m.d.sync += tap.eq(tap + 1)
-            with m.If(last.kernel_column | (tap == self._taps - 1)):
+            with m.If(last.kernel_column | (tap == DEPTHWISE_TAPS - 1)):
                 m.d.sync += [tap.eq(0), step.eq(Mux(all_of(last, *_KERNEL_LOOPS), 0, step + 1))]
         return transfer(steps) & all_of(last, *_KERNEL_LOOPS)
 
@@ -128,7 +119,7 @@ class DepthwiseEngine(wiring.Component):
         handshake(m, steps, requests)
         pixel = steps.payload
         step = Signal(ROLE["step"].shape)
-        wait = Signal(range(self._taps), init=self._taps - 1)
+        wait = Signal(range(DEPTHWISE_TAPS), init=DEPTHWISE_TAPS - 1)
         opens, closes = all_of(pixel.first, *_KERNEL_LOOPS), all_of(pixel.last, *_KERNEL_LOOPS)
         ends_block = closes & all_of(pixel.last, "column", "row")
         fresh = Signal(init=1)

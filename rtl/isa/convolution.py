@@ -60,11 +60,12 @@ DEPTHWISE = data.StructLayout(
 
 From ``weights`` on, each block has one word of signed weights for each kernel row and column. From
 ``channels`` on, each block has four words: word n holds byte n of each ``DEPTHWISE_CHANNEL``.
-``kernel_rows * ceil(kernel_columns / depthwise_taps)`` is at most ``DEPTHWISE_STEPS``.
+``kernel_rows * ceil(kernel_columns / DEPTHWISE_TAPS)`` is at most ``DEPTHWISE_STEPS``.
 
 With ``reduce`` the kernel is 1x1 and all of a block's windows add into its one output.
 """
 
 DEPTHWISE_CHANNEL = data.StructLayout({"bias": signed(28), "shift": SHIFT_BITS})
-DEPTHWISE_STEPS = {1: 32, 3: 16}
-"""By the engine's taps."""
+DEPTHWISE_STEPS = 16
+DEPTHWISE_TAPS = 3
+"""Kernel columns that the engine multiplies at once, in every lane."""

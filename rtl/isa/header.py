@@ -5,14 +5,16 @@ time; a ``WAIT`` holds its queue until another engine (or the same one) has fini
 of commands. Those counts are the only ordering there is, even between commands of one engine.
 """
 
-from amaranth.lib import data, enum
+from enum import IntEnum
+
+from amaranth.lib import data
 
 ISA_VERSION = 1
 WORD_BITS = 32
 COUNT_BITS = 20
 
 
-class Engine(enum.IntEnum, shape=3):
+class Engine(IntEnum):
     LOAD = 0
     STORE = 1
     POINTWISE = 2
@@ -22,7 +24,7 @@ class Engine(enum.IntEnum, shape=3):
     TABLE = 6
 
 
-class Opcode(enum.IntEnum, shape=4):
+class Opcode(IntEnum):
     """Any other value is a fault, so that neither blank nor erased memory is a program."""
 
     RUN = 0x9
@@ -37,7 +39,7 @@ HEADER = data.StructLayout(
 )
 
 
-class Status(enum.IntEnum, shape=3):
+class Status(IntEnum):
     """Why the core last stopped."""
 
     OK = 0

@@ -141,7 +141,7 @@ class SystolicArray(wiring.Component):
         return delay(m, weights.o.payload), channel, tiles != 0
 
     def _align(self, m: Module, results: list[tuple[Value, data.View]], reserve: Value) -> Value:
-        """Queue each column's results as they come, and read all together. Returns whether there is room."""
+        """Queue each column's results, and read all together. Returns whether there is room."""
         m.submodules.output = output = Stage(self.results.payload.shape())
         forward(m, output.o, self.results)
         head, leaving = Signal(range(RESULT_SLOTS)), transfer(output.i)

@@ -27,15 +27,8 @@ def inverted_residual(
 
 
 def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
-    yield Case.of(
-        "classifier",
-        conv(rng, "stem", ("x",), (16, 3, 3, 3), stride=2),
-        *inverted_residual(rng, "a", "stem", (16, 48, 24), stride=2),
-        *inverted_residual(rng, "b", "a", (24, 72, 24)),
-        GlobalAverage(name="mean", inputs=("b",), gain=1.0, input_zero=128, output_zero=128),
-        conv(rng, "logits", ("mean",), (10, 24, 1, 1)),
-        x=pixels(3, 33, 30),
-    )
+    if core.general_layers:
+        yield from _general_networks(rng)
     # The expansion is larger than the scratchpad, so this block must run in bands.
     rows = core.scratchpad_bytes // (96 * 50) + 3
     yield Case.of("bands", *inverted_residual(rng, "y", "x", (16, 96, 16)), x=pixels(16, rows, 50))
@@ -43,14 +36,6 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
     expanded = core.scratchpad_bytes // 300
     block = inverted_residual(rng, "y", "x", (160, expanded, 160))
     yield Case.of("streamed weights", *block, x=pixels(160, 4, 5))
-    yield Case.of(
-        "branches",
-        conv(rng, "left", ("x",), (7, 20, 3, 3)),
-        depthwise(rng, "right", "x", (20, 5, 5)),
-        Concat(name="both", inputs=("left", "right")),
-        conv(rng, "y", ("both", "x"), (20, 27, 1, 1), residual_zero=128),
-        x=pixels(20, 9, 10),
-    )
     for number in range(4):
         ops: list[Op] = []
         source, first = "x", rng.randint(1, 40)
@@ -63,3 +48,23 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
         yield Case.of(
             f"random {number}", *ops, x=pixels(first, rng.randint(1, 24), rng.randint(1, 24))
         )
+
+
+def _general_networks(rng: random.Random) -> Iterator[Case]:
+    yield Case.of(
+        "classifier",
+        conv(rng, "stem", ("x",), (16, 3, 3, 3), stride=2),
+        *inverted_residual(rng, "a", "stem", (16, 48, 24), stride=2),
+        *inverted_residual(rng, "b", "a", (24, 72, 24)),
+        GlobalAverage(name="mean", inputs=("b",), gain=1.0, input_zero=128, output_zero=128),
+        conv(rng, "logits", ("mean",), (10, 24, 1, 1)),
+        x=pixels(3, 33, 30),
+    )
+    yield Case.of(
+        "branches",
+        conv(rng, "left", ("x",), (7, 20, 3, 3)),
+        depthwise(rng, "right", "x", (20, 5, 5)),
+        Concat(name="both", inputs=("left", "right")),
+        conv(rng, "y", ("both", "x"), (20, 27, 1, 1), residual_zero=128),
+        x=pixels(20, 9, 10),
+    )

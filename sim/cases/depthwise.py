@@ -35,11 +35,8 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
     yield Case.of("every shift", op, x=pixels(208, 3, 4))
     yield Case.of("wide", depthwise(rng, "y", "x", (5, 3, 3)), x=pixels(5, 2, 700))
 
-    for rows, columns in ((1, 1), (7, 7), (13, 30)):
-        average = GlobalAverage(name="y", inputs=("x",), gain=2.7, input_zero=120, output_zero=99)
-        yield Case.of(f"average of {rows}x{columns}", average, x=pixels(37, rows, columns))
-    gated = ChannelScale(name="y", inputs=("x", "g"), shift=7, input_zero=77, **random_clamp(rng))
-    yield Case.of("channel scale", gated, x=pixels(40, 5, 9), g=pixels(40, 1, 1) // 2)
+    if core.general_layers:
+        yield from _averages_and_scales(rng)
 
     for number in range(30):
         channels, kernel = rng.randint(1, 50), (rng.randint(1, 5), rng.randint(1, 5))
@@ -49,3 +46,11 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
         )
         sizes = (rng.randint(size, 14) for size in kernel)
         yield Case.of(f"random {number}", op, x=pixels(channels, *sizes))
+
+
+def _averages_and_scales(rng: random.Random) -> Iterator[Case]:
+    for rows, columns in ((1, 1), (7, 7), (13, 30)):
+        average = GlobalAverage(name="y", inputs=("x",), gain=2.7, input_zero=120, output_zero=99)
+        yield Case.of(f"average of {rows}x{columns}", average, x=pixels(37, rows, columns))
+    gated = ChannelScale(name="y", inputs=("x", "g"), shift=7, input_zero=77, **random_clamp(rng))
+    yield Case.of("channel scale", gated, x=pixels(40, 5, 9), g=pixels(40, 1, 1) // 2)
