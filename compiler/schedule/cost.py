@@ -10,6 +10,7 @@ from compiler.schedule.group import Band, Chain, Group
 from compiler.schedule.timing import ENGINE_LATENCY
 
 SAMPLED_BANDS = 3
+SLICED_OVERLAP = 2
 TILE_BYTES = 64
 LOAD_BYTES = 28
 
@@ -38,13 +39,10 @@ class Cost:
     streamed_words: int = 0
     stages: int = 1
     """How many pieces flow through the group's pipeline."""
+    in_turn: float = 0
+    """The engines' time if the chains did not overlap one another."""
+    compute: float = 0
     passages: dict[str, Passage] = field(default_factory=dict)
-
-    @property
-    def compute(self) -> float:
-        """The busiest engine's time, and the others' while the pipeline fills and drains."""
-        longest = max(self.busy.values())
-        return longest + (self.busy.total() - longest) / self.stages + ENGINE_LATENCY
 
 
 def estimate(group: Group) -> Cost | None:
@@ -56,7 +54,12 @@ def estimate(group: Group) -> Cost | None:
     for chain in chains:
         _add_chain(cost, group, chain, bands)
     if group.tiling.lean:
-        cost.stages = 1
+        cost.stages, cost.in_turn = 1, cost.busy.total()
+    overlap = min(cost.stages, group.band_count)
+    if group.threaded:
+        # The few slices in flight last only a little way into another chain's turn.
+        overlap = min(overlap, SLICED_OVERLAP)
+    cost.compute = _pipelined(max(cost.busy.values()), cost.in_turn, overlap) + ENGINE_LATENCY
     for name in bands[0].made.keys() - group.sliced:
         layout = group.layouts[name]
         words = group.context.words(name, group.ring_rows(name, bands), layout.blocks)
@@ -65,6 +68,11 @@ def estimate(group: Group) -> Cost | None:
         else:
             cost.words += words
     return cost
+
+
+def _pipelined(busiest: float, total: float, stages: float) -> float:
+    """The busiest engine's time, and the others' while the pipeline fills and drains."""
+    return busiest + (total - busiest) / stages
 
 
 def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> None:
@@ -77,9 +85,10 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
     if len(chain.steps) > 1 or len(group.steps) == 1:
         cost.stages = max(cost.stages, slices * group.band_count)
     cost.stages = max(cost.stages, group.band_count)
+    busy: Counter = Counter()
     for step, parts in zip(chain.steps, chain.parts, strict=True):
         tiles = [Region(band.made[step.name], blocks) for band in bands if band.made[step.name]]
-        cost.busy[step.engine] += sum(map(step.cycles, tiles)) * scale * share
+        busy[step.engine] += sum(map(step.cycles, tiles)) * scale * share
         count = slices * len(parts)
         cost.instructions += count * group.band_count * TILE_BYTES * port.byte_cycles
         cost.words += step.workspace_words
@@ -111,3 +120,5 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
                 words = max(sizes, default=0)
                 moved = sum(sizes) * scale * share * (len(parts) if index == 0 else 1)
                 cost.passages[name] = Passage(words * group.copies(words), moved * port.word_cycles)
+    cost.busy.update(busy)
+    cost.in_turn += _pipelined(max(busy.values()), busy.total(), slices)

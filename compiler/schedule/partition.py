@@ -119,7 +119,7 @@ class Partitioner:
         heights = {rows}
         if all(step.splits_rows for step in steps):
             heights |= {ceil_div(rows, count) for count in BAND_COUNTS}
-            heights |= {height for height in BAND_HEIGHTS if height < rows}
+            heights |= {ceil_div(rows, ceil_div(rows, height)) for height in BAND_HEIGHTS}
         if several_chains:
             # With one band, chains gain nothing from being in one group.
             heights.remove(rows)
