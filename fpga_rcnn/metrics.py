@@ -14,8 +14,8 @@ from torchvision.ops import box_iou
 
 from fpga_rcnn.datasets.samples import Annotation, Box, Dataset
 
-COCO_METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
-COCO_METRICS += ("AR1", "AR10", "AR100", "ARs", "ARm", "ARl")  # type: ignore[assignment]
+COCO_PRECISIONS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
+COCO_METRICS = (*COCO_PRECISIONS, "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
 
 
 class Found(NamedTuple):
@@ -41,7 +41,7 @@ def measure(dataset: Dataset, found: Sequence[Sequence[Found]]) -> Accuracy:
     evaluation = _evaluate_coco(dataset, found)
     classes = {}
     for index, name in enumerate(dataset.classes):
-        # Indexed by IoU, recall, class, size range and detection limit; -1 where there is no object.
+        # By IoU, recall, class, size range and detection limit; -1 where there is no object.
         precision = evaluation.eval["precision"][:, :, index, 0, -1]
         if precision.min() >= 0:
             classes[name] = {

@@ -31,8 +31,8 @@ def _read_document(document: dict[str, Any], path: Path) -> Dataset:
         if image not in samples or category not in names:
             raise ValueError(f"image_id {image} or category_id {category} is not defined")
         x, y, width, height = map(float, entry["bbox"])
-        if box := tidy_box((*map(min, (x, y), (x + width, y + height)),
-                            *map(max, (x, y), (x + width, y + height)))):
+        (x1, x2), (y1, y2) = sorted((x, x + width)), sorted((y, y + height))
+        if box := tidy_box((x1, y1, x2, y2)):
             crowd = bool(int(entry.get("iscrowd") or 0))
             area = float(entry.get("area") or 0) or None
             samples[image].objects.append(Annotation(names[category], box, False, crowd, area))

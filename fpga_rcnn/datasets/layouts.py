@@ -13,7 +13,8 @@ from fpga_rcnn.images import visible_files
 
 WHOLE = "all"
 TRAINING_SPLITS = ("train", "trainval")
-HELD_OUT_SPLITS = ("val", "valid", "validation", "test")
+VALIDATION_SPLITS = ("val", "valid", "validation")
+HELD_OUT_SPLITS = (*VALIDATION_SPLITS, "test")
 
 
 def read_split(root: Path, name: str | None, defaults: Sequence[str]) -> tuple[str, Dataset]:

@@ -75,7 +75,7 @@ class Pooler(nn.Module):
     def forward(
         self, features: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
     ) -> Tensor:
-        # Training computes in bfloat16, which is too coarse for the boxes, and the types must agree.
+        # The map must have the boxes' type, and training's bfloat16 is too coarse for boxes.
         return self.pool(self.reduce(features[self.featmap_names[0]]).float(), boxes)
 
 

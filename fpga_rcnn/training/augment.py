@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torchvision.transforms.functional import to_tensor
 
 from fpga_rcnn.datasets.samples import Sample
 from fpga_rcnn.images import read_image
@@ -42,6 +43,10 @@ class Example:
         image.thumbnail((KEPT_SIDE, KEPT_SIDE))
         image.save(stream := io.BytesIO(), "JPEG", quality=95)
         return cls(stream.getvalue(), objects)
+
+    def picture(self) -> Tensor:
+        """Floats from 0 to 1, channels first."""
+        return to_tensor(Image.open(io.BytesIO(self.jpeg)))
 
 
 class Views(torch.utils.data.Dataset):

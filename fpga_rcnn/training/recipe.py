@@ -2,6 +2,19 @@
 
 from dataclasses import dataclass
 
+from compiler.errors import UserError
+
+LEAST_VIEWS = 6000
+"""By default a small data set is passed over until the model has seen this many pictures."""
+LIMITS = {
+    "epochs": (1, 1_000_000),
+    "batch_size": (1, 1024),
+    "learning_rate": (1e-9, 1),
+    "frozen_stages": (0, 8),
+    "augmentation": (0, 1),
+    "seed": (0, 2**32 - 1),
+}
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -13,6 +26,11 @@ class Recipe:
     augmentation: float
     """From 0 (flips and mild changes of scale) to 1 (mosaics, blends and strong colour changes)."""
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in LIMITS.items():
+            if not least <= getattr(self, name) <= most:
+                raise UserError(f"--{name.replace('_', '-')} must be from {least} to {most}")
 
 
 FROM_IMAGENET = Recipe(

@@ -1,0 +1,85 @@
+"""Between INT8 model files and the float detector."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.detection import FasterRCNN
+
+from compiler.errors import UserError
+from compiler.frontend.dequantise import real_parameters
+from fpga_rcnn.api import load
+from fpga_rcnn.detector import Detector
+
+Norm = nn.BatchNorm1d | nn.BatchNorm2d
+CLASSIFIER = "roi_heads.box_predictor.cls_score"
+REGRESSOR = "roi_heads.box_predictor.bbox_pred"
+
+
+def load_detector(path: Path, board: str | None = None) -> Detector:
+    model = load(path, board)
+    if not isinstance(model, Detector):
+        raise UserError(f"{path} holds a network that is not a detector")
+    return model
+
+
+@torch.no_grad()
+def copy_weights(source: Detector, model: FasterRCNN, classes: Sequence[str]) -> None:
+    """Make the float ``model`` compute what ``source`` does, for the classes that they share."""
+    parameters = real_parameters(source.graph)
+    leaves = [(name, m) for name, m in model.named_modules() if hasattr(m, "weight")]
+    for (name, layer), (_, following) in pairwise([*leaves, ("", None)]):
+        if isinstance(layer, Norm):
+            continue
+        weight, bias = parameters.get(name, (torch.empty(0), torch.empty(0)))
+        is_predictor = name in (CLASSIFIER, REGRESSOR)
+        if weight.shape[1:2] != layer.weight.shape[1:2] or (
+            not is_predictor and weight.numel() != layer.weight.numel()
+        ):
+            raise UserError(f"cannot train this model: its {name} differs from the shipped one's")
+        weight = weight.view(-1, *layer.weight.shape[1:])
+        if name == leaves[0][0]:
+            weight = weight * torch.tensor(model.transform.image_std).view(3, 1, 1)
+        if name == CLASSIFIER:
+            rows = {label: row for row, label in enumerate([None, *source.classes])}
+            for row, label in enumerate([None, *classes]):
+                if label in rows:
+                    layer.weight[row], layer.bias[row] = weight[rows[label]], bias[rows[label]]
+        elif name == REGRESSOR:
+            layer.weight.copy_(weight[4:8].repeat(len(classes) + 1, 1))
+            layer.bias.copy_(bias[4:8].repeat(len(classes) + 1))
+        elif isinstance(following, Norm):
+            # Rows of unit length all learn at one pace; the norm's gain carries the rest.
+            gain = weight.flatten(1).norm(dim=1).clamp(min=1e-8)
+            layer.weight.copy_(weight.flatten(1).div(gain[:, None]).view_as(weight))
+            following.weight.copy_(gain)
+            following.bias.copy_(bias)
+            following.running_mean.zero_()
+            following.running_var.fill_(1 - following.eps)
+        else:
+            layer.weight.copy_(weight)
+            layer.bias.copy_(bias)
+
+
+@torch.no_grad()
+def fit_norms(model: FasterRCNN, pictures: list[Tensor]) -> None:
+    """Give each batch norm the pictures' statistics, without changing what it computes.
+
+    Folding lost the statistics, and training normalises by each batch's own.
+    """
+
+    def fit(norm: Norm, inputs: tuple[Tensor]) -> None:
+        assert norm.running_mean is not None and norm.running_var is not None
+        variance, mean = torch.var_mean(inputs[0].transpose(0, 1).flatten(1), dim=1)
+        gain = norm.weight / (norm.running_var + norm.eps).sqrt()
+        norm.bias += gain * (mean - norm.running_mean)
+        norm.weight.copy_(gain * (variance + norm.eps).sqrt())
+        norm.running_mean.copy_(mean)
+        norm.running_var.copy_(variance)
+
+    hooks = [m.register_forward_pre_hook(fit) for m in model.modules() if isinstance(m, Norm)]
+    model.eval()(pictures)
+    for hook in hooks:
+        hook.remove()
