@@ -17,11 +17,10 @@ from tqdm import tqdm
 
 from compiler.errors import UserError
 from compiler.files import write_atomically
-from compiler.frontend.rcnn import Rcnn
+from compiler.ops.boxes import MAX_CLASSES
 from fpga_rcnn import api
 from fpga_rcnn.datasets.layouts import TRAINING_SPLITS, VALIDATION_SPLITS, find_splits, read_split
 from fpga_rcnn.datasets.samples import Dataset
-from fpga_rcnn.devices import find_target
 from fpga_rcnn.evaluation import detect_in_float, evaluate
 from fpga_rcnn.models import SHIPPED_DETECTOR
 from fpga_rcnn.models.faster_rcnn import mobilenet_faster_rcnn
@@ -71,11 +70,11 @@ def run(args: argparse.Namespace) -> int:
     validation = splits[held_out]() if held_out else None
     recipe = _recipe(args, len(dataset.samples))
     classes = dataset.classes
+    if len(classes) >= MAX_CLASSES:
+        raise UserError(f"{args.dataset} has {len(classes)} classes; the most is {MAX_CLASSES - 1}")
 
     torch.manual_seed(recipe.seed)
     model = mobilenet_faster_rcnn(len(classes), imagenet=args.start == IMAGENET)
-    # What the board cannot run is refused now, not after the training.
-    Rcnn(model.eval(), find_target(args.board))
     print(f"{len(dataset.samples)} pictures of split {split}; classes: {', '.join(classes)}")
     examples = _read_examples(dataset)
     spread = examples[:: math.ceil(len(examples) / CALIBRATION_PICTURES)]
