@@ -80,9 +80,8 @@ class Program:
         for name, (source, patches) in self.network.feeds.items():
             value, shape = inputs[source], tuple(self.input_shapes[source])
             if value.dtype != torch.uint8 or value.shape != shape:
-                raise UserError(
-                    f"{source} must be uint8 of shape {shape}, not {value.dtype} {tuple(value.shape)}"
-                )
+                given = f"{value.dtype} {tuple(value.shape)}"
+                raise UserError(f"{source} must be uint8 of shape {shape}, not {given}")
             content = layouts[name].pack(patches.arrange(value) if patches else value)
             segments.append(Segment(addresses[name], content))
         lanes = self.target.core.lanes

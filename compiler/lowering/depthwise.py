@@ -9,11 +9,12 @@ import torch
 
 from compiler.errors import UserError
 from compiler.graph import Op, Shape
+from compiler.lowering.diagonal import DiagonalAverageStep, DiagonalStep
 from compiler.lowering.layout import Layout, Region, Runs, ceil_div, cut
-from compiler.lowering.pointwise import DiagonalStep, fold_output
+from compiler.lowering.pointwise import fold_output
 from compiler.lowering.step import Command, Places, Step
 from compiler.lowering.window import MAX_SIDE, Window
-from compiler.ops.convolution import Depthwise
+from compiler.ops.convolution import Depthwise, GlobalAverage
 from rtl.config import CoreConfig
 from rtl.isa.convolution import DEPTHWISE, DEPTHWISE_CHANNEL, DEPTHWISE_STEPS, DEPTHWISE_TAPS
 from rtl.isa.encoding import Fields
@@ -34,6 +35,13 @@ def depthwise_step(
     fits = kernel_steps(Window.of(op, sources[0])) <= DEPTHWISE_STEPS
     fits &= Engine.DEPTHWISE in core.engines
     return (DepthwiseStep if fits else DiagonalStep)(op, sources, shape, core)
+
+
+def average_step(
+    op: GlobalAverage, sources: Sequence[Layout], shape: Shape, core: CoreConfig
+) -> Step:
+    step = AverageStep if Engine.DEPTHWISE in core.engines else DiagonalAverageStep
+    return step(op, sources, shape, core)
 
 
 def channel_words(bias: torch.Tensor, shift: torch.Tensor, zero: int) -> torch.Tensor:
@@ -156,8 +164,7 @@ class AverageStep(ChannelStep):
         return [Region(range(self.sources[0].rows), tile.blocks)]
 
     def constants(self) -> bytes:
-        source = self.sources[0]
-        weight, shift = self.op.multiplier(Shape(len(source.slots), source.rows, source.columns))
+        weight, shift = self.op.multiplier(self.sources[0].shape)
         return _uniform(self.result, weight, shift, self.op.output_zero)
 
     def cycles(self, tile: Region) -> int:

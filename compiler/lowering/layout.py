@@ -71,6 +71,10 @@ class Layout:
         )
 
     @property
+    def shape(self) -> Shape:
+        return Shape(len(self.slots), self.rows, self.columns)
+
+    @property
     def row_words(self) -> int:
         return self.blocks * self.columns
 

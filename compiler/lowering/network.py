@@ -9,7 +9,7 @@ import torch
 from compiler.errors import UserError
 from compiler.graph import Graph, Op, Shape
 from compiler.lowering import boxes, pool, table
-from compiler.lowering.depthwise import AverageStep, ConcatStep, ScaleStep, depthwise_step
+from compiler.lowering.depthwise import ConcatStep, ScaleStep, average_step, depthwise_step
 from compiler.lowering.layout import Layout
 from compiler.lowering.pixels import Patches, wants_patches
 from compiler.lowering.pointwise import ConvStep
@@ -21,7 +21,7 @@ STEPS: dict[type[Op], Callable[[Any, Sequence[Layout], Shape, CoreConfig], Step]
     Conv: ConvStep,
     Depthwise: depthwise_step,
     ChannelScale: ScaleStep,
-    GlobalAverage: AverageStep,
+    GlobalAverage: average_step,
     Concat: ConcatStep,
     **pool.STEPS,
     **table.STEPS,

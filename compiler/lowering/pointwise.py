@@ -24,6 +24,13 @@ def fold_output(bias: torch.Tensor, shift: torch.Tensor, offset: int) -> torch.T
     return bias + offset * (1 << shift) + ((1 << shift) >> 1)
 
 
+def pack_blocks(bias: torch.Tensor, shift: torch.Tensor, weights: torch.Tensor) -> bytes:
+    """Each target block's channel words, and then its tiles."""
+    channels = bias % (1 << POINTWISE_CHANNEL["bias"].width)
+    channels |= shift << POINTWISE_CHANNEL["shift"].offset
+    return torch.cat([channels.view(torch.int8), weights.flatten(1)], 1).numpy().tobytes()
+
+
 class ConvStep(Step):
     engine = Engine.POINTWISE
     splits_rows = True
@@ -82,9 +89,7 @@ class ConvStep(Step):
             wide = tiles.short()
             surplus = wide[..., ::2] * wide[..., 1::2]
             bias[block] -= surplus.sum((0, 1, 2, 4)) + op.input_zero * wide.sum((0, 1, 2, 4))
-        channels = bias % (1 << POINTWISE_CHANNEL["bias"].width)
-        channels |= shift << POINTWISE_CHANNEL["shift"].offset
-        return torch.cat([channels.view(torch.int8), weights.flatten(1)], 1).numpy().tobytes()
+        return pack_blocks(bias, shift, weights)
 
     def constant_runs(self, blocks: range) -> tuple[Runs, ...]:
         return (Runs(blocks.start * self.block_words, len(blocks) * self.block_words),)
@@ -94,8 +99,13 @@ class ConvStep(Step):
         rows, columns = len(tile.rows), len(self.columns)
         count = ceil_div(rows, max(most // columns, 1)) * ceil_div(columns, most)
         pixels = rows * columns / count
-        block = (self.tiles - 1) * max(pixels, lanes + 1)
-        block += max(pixels, lanes + 1 + CHANNEL_WORDS * self.opens)
+        channels = CHANNEL_WORDS * self.opens
+        if self.core.scratchpad_banks == 1:
+            # Pixels, weights and residual take turns.
+            residual = pixels * self.closes * (len(self.sources) - 1)
+            block = self.tiles * max(pixels + lanes, 2 * lanes) + channels + residual
+        else:
+            block = (self.tiles - 1) * max(pixels, lanes + 1) + max(pixels, lanes + 1 + channels)
         return round(count * (len(tile.blocks) * block + COMMAND_GAP))
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
@@ -131,28 +141,3 @@ class ConvStep(Step):
             "upsample": op.upsample,
             "odd_row": op.upsample and row % 2,
         }
-
-
-class DiagonalStep(ConvStep):
-    """A depthwise kernel too large for its own engine, as one diagonal tile for each position."""
-
-    def __init__(
-        self, op: Kernel, sources: Sequence[Layout], shape: Shape, core: CoreConfig
-    ) -> None:
-        super().__init__(op, sources, shape, core)
-        self.window.check(self.name)
-        self.result = replace(sources[0], rows=shape.rows, columns=shape.columns)
-        self.source_blocks = range(1)
-
-    def needs(self, tile: Region) -> Sequence[Region]:
-        return [Region(self.window.source_rows(tile.rows), tile.blocks)]
-
-    def weights(self) -> torch.Tensor:
-        return self.result.spread(self.op.weight).permute(0, 3, 4, 2, 1).diag_embed()
-
-    def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        for index, block in enumerate(cut(tile.blocks, 1)):
-            constants = places.constants + index * self.block_words
-            yield from super().commands(
-                Region(tile.rows, block), places._replace(constants=constants)
-            )

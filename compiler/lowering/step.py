@@ -17,7 +17,6 @@ from rtl.isa.header import Engine
 class Command(NamedTuple):
     layout: data.Layout
     fields: Fields
-    cycles: int = 0
 
 
 class Places(NamedTuple):

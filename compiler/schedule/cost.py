@@ -60,7 +60,7 @@ def estimate(group: Group) -> Cost | None:
         # The few slices in flight last only a little way into another chain's turn.
         overlap = min(overlap, SLICED_OVERLAP)
     cost.compute = _pipelined(max(cost.busy.values()), cost.in_turn, overlap) + ENGINE_LATENCY
-    for name in bands[0].made.keys() - group.sliced:
+    for name in sorted(bands[0].made.keys() - group.sliced):
         layout = group.layouts[name]
         words = group.context.words(name, group.ring_rows(name, bands), layout.blocks)
         if name in group.entering or name in group.leaving:

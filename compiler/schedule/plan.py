@@ -95,7 +95,8 @@ def _check_size(network: Network, target: Target, needed: int) -> None:
         return
     sizes = {name: network.layouts[name].words for name in network.feeds}
     sizes |= {step.name: step.constant_words + step.result.words for step in network.steps}
+    largest = max(sizes, key=sizes.__getitem__)
     raise UserError(
         f"the model needs at least {needed / 2**20:.1f} MB of memory, and {target.name} has "
-        f"{target.memory.size_bytes >> 20} MB; its largest layer is {max(sizes, key=sizes.__getitem__)}"
+        f"{target.memory.size_bytes >> 20} MB; its largest layer is {largest}"
     )

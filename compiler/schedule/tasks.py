@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from compiler.lowering.layout import Operand, Region, Runs, cut
+from compiler.lowering.layout import Operand, Region, Runs, cut, unwrapped
 from compiler.lowering.step import Command
 from rtl.isa.header import Engine
 
@@ -55,8 +55,8 @@ class Holding(NamedTuple):
 
     def unwrapped(self, rows: range, most: int) -> list[range]:
         """``rows`` in pieces of at most ``most``, none of which passes the end of the ring."""
-        room = len(self.held.rows) - rows.start % len(self.held.rows) if self.ring else len(rows)
-        return cut(rows[:room], most) + cut(rows[room:], most)
+        laps = unwrapped(rows, self.operand())
+        return [piece for lap in laps for piece in cut(lap, most)]
 
     def access(self, region: Region) -> Access:
         """The words of a region that does not pass the end of the ring."""

@@ -10,13 +10,14 @@ from compiler.ops.convolution import Conv, Kernel
 from compiler.schedule.timing import Port
 from rtl.config import Target
 from rtl.isa.convolution import DEPTHWISE_TAPS
+from rtl.isa.header import Engine
 
 SYSTOLIC_SIDE = 16
 
 
 class Bounds(NamedTuple):
     by_block: int
-    """Each block takes the longest of its dense products, its depthwise products and its weights."""
+    """Each block takes the longest of its dense products, depthwise products and weights."""
     whole: int
     """The same for the network as one block, as if any amount of it could be loaded ahead."""
 
@@ -40,7 +41,10 @@ def bounds(graph: Graph, input_shapes: Mapping[str, Shape], target: Target) -> B
         weights = op.weight.numel()
         blocks[-1][2] += weights * byte_cycles
         if not isinstance(op, Conv):
-            blocks[-1][1] += weights * pixels / (core.lanes * DEPTHWISE_TAPS)
+            if Engine.DEPTHWISE in core.engines:
+                blocks[-1][1] += weights * pixels / (core.lanes * DEPTHWISE_TAPS)
+            else:
+                blocks[-1][0] += weights * pixels / core.lanes
             continue
         blocks[-1][0] += weights * pixels / core.lanes**2
         if pixels > 1 and op.weight.shape[0] <= op.weight.shape[1]:
@@ -52,12 +56,13 @@ def bounds(graph: Graph, input_shapes: Mapping[str, Shape], target: Target) -> B
 def systolic_cycles(graph: Graph, input_shapes: Mapping[str, Shape]) -> int:
     """SCALE-Sim's formula for a weight-stationary array with no memory stalls.
 
-    Each fold of the weights onto an R x C array takes 2R + C + pixels - 2 cycles. A depthwise layer
-    is one convolution for each channel.
+    Each fold of the weights onto an R x C array takes 2R + C + pixels - 2 cycles, and a convolution
+    one less than its folds together. A depthwise layer is one convolution for each channel.
     """
     total, side = 0, SYSTOLIC_SIDE
     for op, pixels in _kernels(graph, graph.shapes(input_shapes)):
         channels, *terms = op.weight.shape
         across = ceil_div(channels, side) if isinstance(op, Conv) else channels
         total += across * ceil_div(prod(terms), side) * (3 * side + pixels - 2)
+        total -= 1 if isinstance(op, Conv) else channels
     return total

@@ -55,7 +55,10 @@ def growth() -> Iterator[tuple[str, float, float]]:
     """The time and peak memory of scheduling and golden on ten times the job, over the usual's."""
     detector = _shipped()
     usual = compiled_workload(detector)
-    ops = [replace(op, limit=op.limit * GROWTH) if isinstance(op, Propose) else op for op in usual.graph.ops]
+    ops = [
+        replace(op, limit=op.limit * GROWTH) if isinstance(op, Propose) else op
+        for op in usual.graph.ops
+    ]
     side = round(detector.framing.min_size * GROWTH**0.5)
     detector.framing = replace(detector.framing, min_size=side, max_size=side)
     jobs = {

@@ -25,7 +25,9 @@ def measure(work: Workload, board: str) -> Measurement:
     counters = runner.run(work.inputs, "rtl").counters
     assert counters is not None
     limits = bounds(work.graph, shapes, runner.target)
-    return Measurement(runner.program(shapes), counters, limits, systolic_cycles(work.graph, shapes))
+    return Measurement(
+        runner.program(shapes), counters, limits, systolic_cycles(work.graph, shapes)
+    )
 
 
 def routed_clock(builds: Path, board: str) -> float | None:

@@ -56,7 +56,7 @@ def compiled_workload(model: Network | Detector) -> Workload:
 
 
 def untrained(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
-    """A timm model and a calibration batch. Cycles do not depend on weights, so none are fetched."""
+    """A timm model and a batch for it. Cycles do not depend on weights, so none are fetched."""
     architecture, _, side = name.partition(":")
     side = side or "224"
     if not timm.is_model(architecture) or not side.isdecimal() or not 32 <= int(side) <= 2048:

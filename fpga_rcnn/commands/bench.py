@@ -30,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--others", action="store_true", help=f"measure {', '.join(OTHERS)}")
     parser.add_argument("--calls", action="store_true", help="time each call")
     parser.add_argument(
-        "--growth", action="store_true", help=f"time {GROWTH} times the pixels, proposals and images"
+        "--growth",
+        action="store_true",
+        help=f"time {GROWTH} times the pixels, proposals and images",
     )
     parser.add_argument("--tflite", type=Path, metavar="FILE", help="run Arm's Vela on this model")
     parser.add_argument(
@@ -65,7 +67,11 @@ def run(args: argparse.Namespace) -> int:
         draw_timeline(measured.program, measured.counters.cycles, title, picture)
         _show(title, describe(measured, clocks[board]) | {"timeline": str(picture)})
     if live or any(name == MOBILENET for name, _ in rows):
-        source = f"{args.tflite}, run now" if live else f"MobileNetV2, as recorded from {vela.RECORDED_VERSION}"
+        source = (
+            f"{args.tflite}, run now"
+            if live
+            else f"MobileNetV2, as recorded from {vela.RECORDED_VERSION}"
+        )
         cycles = {mode: f"{count:,}" for mode, count in (live or vela.RECORDED).items()}
         _show(f"Ethos-U65-256 cycles, Vela's estimate for {source}", cycles)
     if everything or args.calls:
@@ -84,4 +90,6 @@ def _rows(args: argparse.Namespace, everything: bool) -> list[tuple[str, str]]:
 
 
 def _show(title: str, lines: Mapping[str, str]) -> None:
-    print(title, *(f"  {label:26}{text}" for label, text in lines.items()), "", sep="\n", flush=True)
+    print(
+        title, *(f"  {label:26}{text}" for label, text in lines.items()), "", sep="\n", flush=True
+    )

@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from compiler.errors import UserError
+from compiler.ops.convolution import Concat
+from compiler.program import assemble
+from rtl.config import TARGETS
+from rtl.isa.header import Engine
+from sim.machine import Simulator
+from tests.compiler.graphs import Builder, mobilenet, random_graph
+from tests.compiler.interpreter import Interpreter
+
+AXI, LARGE, MEDIUM, SMALL = (TARGETS[n] for n in ("axi", "ulx3s-85f", "ulx3s-45f", "ulx3s-25f"))
+
+
+def shrunk(target, words, **changes):
+    core = replace(target.core, scratchpad_bytes=words * target.core.lanes, **changes)
+    return replace(target, core=core)
+
+
+def check(net, target, *outputs, machine=None):
+    graph = net.graph(*outputs)
+    program = assemble(graph, net.input_shapes, target)
+    results, counters = program.run(machine or Interpreter(), net.inputs)
+    graph.verify(net.inputs, results)
+    return program, counters
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_graphs_on_cramped_cores(seed):
+    net, outputs = random_graph(seed)
+    target = shrunk(
+        (AXI, MEDIUM)[seed % 2], 1024 << seed % 3, accumulator_pixels=512 if seed % 5 else 16
+    )
+    check(net, target, *outputs, machine=Interpreter(seed))
+
+
+@pytest.mark.parametrize("target", [AXI, SMALL], ids=lambda target: target.name)
+@pytest.mark.parametrize(
+    ("shape", "kernel"),
+    [((9000, 2, 16), 1), ((300, 7, 7), 7), ((9, 17, 31), (17, 31)), ((200, 2, 530), (1, 3))],
+    ids=["long sum", "flatten", "kernel past the instruction", "wider than the accumulators"],
+)
+def test_sums_that_must_be_split(target, shape, kernel):
+    net = Builder(*shape)
+    net.conv("x", 18, kernel, padding=(0, 0, 0, 0))
+    program, _ = check(net, shrunk(target, 4096))
+    assert any(task.partial for task in program.tasks)
+
+
+def test_a_core_with_no_depthwise_engine_uses_its_array():
+    net = Builder(11, 9, 70)
+    net.average(net.bottleneck("x", 11, 2, kernel=5))
+    program, _ = check(net, SMALL)
+    assert {layer.engine for layer in program.layers} == {Engine.POINTWISE}
+
+
+def test_an_input_may_be_an_output_and_unused_layers_are_left_out():
+    net = Builder(5, 3, 3)
+    net.conv("x", 4)
+    program, _ = check(net, AXI, "x", net.depthwise("x"))
+    assert [layer.name for layer in program.layers] == ["layer1"]
+
+
+def test_weights_are_the_same_at_every_size():
+    graph = mobilenet(32).graph()
+    small, large = (assemble(graph, {"x": (3, *size)}, LARGE) for size in ((32, 32), (96, 128)))
+    assert small.resident[0] == large.resident[0]
+    assert len(small.resident[0].content) > 3_400_000
+
+
+@pytest.mark.parametrize(("target", "cycles"), [(AXI, 1_470_000), (LARGE, 2_500_000)])
+def test_mobilenet_keeps_its_expanded_maps_on_chip(target, cycles):
+    net = mobilenet()
+    program = assemble(net.graph(), net.input_shapes, target)
+    assert program.cycles < cycles
+    assert program.bytes_moved < len(program.resident[0].content) + 700_000
+    assert sum(layer.cycles for layer in program.layers) == program.cycles
+
+
+@pytest.mark.parametrize("target", [AXI, LARGE], ids=lambda target: target.name)
+def test_estimate_is_near_the_rtl(target):
+    net = Builder(3, 64, 64)
+    x = net.bottleneck(net.conv("x", 16, 3, stride=2), 24, stride=2)
+    net.conv(net.average(net.bottleneck(net.bottleneck(x, 24), 64, kernel=5)), 100)
+    program, counters = check(net, target, machine=Simulator(target))
+    assert program.cycles == pytest.approx(counters.cycles, rel=0.1)
+
+
+def test_ten_times_the_rows_take_ten_times_the_tasks():
+    def tasks(rows):
+        net = Builder(24, rows, 56)
+        net.bottleneck("x", 24)
+        return len(assemble(net.graph(), net.input_shapes, LARGE).tasks)
+
+    assert tasks(1000) < 11 * tasks(100)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers", "message"),
+    [
+        ((64, 3, 4000), lambda net: net.add(Concat, "x", "x"), "layer0: too large .* on-chip"),
+        ((8, 9, 9), lambda net: net.conv(net.conv("x", 8), 8, stride=3), "layer1: .* stride"),
+        ((8, 20, 20), lambda net: net.depthwise("x", 17), "layer0: kernels .* at most 15"),
+        ((8, 999, 999), lambda net: net.conv("x", 64), "has 32 MB; its largest layer is layer0"),
+    ],
+)
+def test_what_cannot_run_is_refused_by_name(shape, layers, message):
+    net = Builder(*shape)
+    layers(net)
+    with pytest.raises(UserError, match=message):
+        assemble(net.graph(), net.input_shapes, LARGE)
+
+
+def test_a_missing_unit_is_refused_by_name():
+    net = Builder(8, 2, 2)
+    net.excite("x")
+    with pytest.raises(UserError, match="layer2: this board's core has no depthwise unit"):
+        assemble(net.graph(), net.input_shapes, SMALL)
+
+
+def test_an_input_of_the_wrong_size_is_refused():
+    net = Builder(8, 2, 2)
+    net.conv("x", 8)
+    with pytest.raises(UserError, match=r"x must be uint8 of shape \(8, 2, 2\)"):
+        assemble(net.graph(), net.input_shapes, AXI).job({"x": torch.zeros(8, 2, 3).byte()})
