@@ -38,9 +38,9 @@ class Unroller:
         }
         """The values that have a place in external memory."""
         self._chip: dict[str, Holding] = {}
-        for self._choice in choices:
+        for choice in choices:
             self.group_starts.append(len(self.tasks))
-            self._unroll_group()
+            self._unroll_group(choice)
 
     def _hold(self, name: str, rows: int) -> Holding:
         """A new buffer on chip for this many rows of a value."""
@@ -54,12 +54,13 @@ class Unroller:
             gap=context.gap(name, layout.blocks),
         )
 
-    def _unroll_group(self) -> None:
-        group, _, kept, _ = self._choice
+    def _unroll_group(self, choice: Choice) -> None:
+        self._choice = choice
+        group, _, kept, _ = choice
         bands = list(group.bands())
         chains = group.chains(bands)
         if chains is None:
-            raise DoesNotFitError(self._choice)
+            raise DoesNotFitError(choice)
         self._sliced = group.sliced - kept
         self._loaded: dict[tuple[str, tuple[Runs, ...]], Buffer] = {}
         self._workspaces = {step.name: Buffer(step.workspace_words) for step in group.steps}
