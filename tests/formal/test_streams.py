@@ -23,7 +23,7 @@ PARTS = {
     "store": lambda: dma.StoreEngine(lanes=8),
     "pool": lambda: PoolEngine(lanes=8),
     "boxes": lambda: BoxEngine(lanes=8),
-    "depthwise": lambda: DepthwiseEngine(lanes=8, taps=1, dsps=0),
+    "depthwise": lambda: DepthwiseEngine(lanes=8, dsps=0),
     "pointwise": lambda: PointwiseEngine(lanes=8, pixels=64, dsps=0),
 }
 
