@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from compiler.errors import UserError
-from fpga_rcnn.datasets.samples import Annotation, Dataset, Sample, tidy_box
+from fpga_rcnn.datasets.samples import Annotation, Dataset, Sample, tidy_box, tidy_name
 
 
 def read_coco(path: Path) -> Dataset:
@@ -19,7 +19,7 @@ def read_coco(path: Path) -> Dataset:
 
 def _read_document(document: dict[str, Any], path: Path) -> Dataset:
     # Tools write an id as a number in one place and as text in another.
-    names = {str(entry["id"]): str(entry["name"]).strip() for entry in document["categories"]}
+    names = {str(entry["id"]): tidy_name(entry["name"]) for entry in document["categories"]}
     samples = {
         str(entry["id"]): Sample(_find_picture(entry["file_name"], path), [])
         for entry in document["images"]

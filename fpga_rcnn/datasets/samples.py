@@ -1,6 +1,7 @@
 """Labelled pictures, whatever layout they were read from."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,14 @@ class Sample:
 class Dataset:
     classes: list[str]
     samples: list[Sample]
+
+
+def tidy_name(name: object) -> str:
+    """A class name with plain single spaces and composed accents: one look, one class."""
+    tidy = unicodedata.normalize("NFC", " ".join(str(name).split()))
+    if name is None or not tidy or "Cc" in map(unicodedata.category, tidy):
+        raise ValueError(f"{name!r} is not a class name")
+    return tidy
 
 
 def tidy_box(corners: Iterable[float]) -> Box | None:

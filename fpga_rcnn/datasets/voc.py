@@ -4,7 +4,7 @@ from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
 from compiler.errors import UserError
-from fpga_rcnn.datasets.samples import Annotation, Dataset, Sample, tidy_box
+from fpga_rcnn.datasets.samples import Annotation, Dataset, Sample, tidy_box, tidy_name
 from fpga_rcnn.images import PICTURE_SUFFIXES, visible_files
 
 FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
@@ -52,7 +52,7 @@ def _read_object(element: ElementTree.Element) -> Annotation | None:
     y1, y2 = sorted(_number(corners, tag) for tag in ("ymin", "ymax"))
     # Corners are 1-based and inclusive. Equal ones are a stray click, not a one-pixel object.
     box = None if x1 == x2 or y1 == y2 else tidy_box((x1 - 1, y1 - 1, x2, y2))
-    return Annotation(name, box, FLAGS[difficult]) if box else None
+    return Annotation(tidy_name(name), box, FLAGS[difficult]) if box else None
 
 
 def _text(element: ElementTree.Element, tag: str) -> str:

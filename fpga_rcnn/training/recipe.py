@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from compiler.errors import UserError
 
-LEAST_VIEWS = 6000
+LEAST_VIEWS = 10_000
 """By default a small data set is passed over until the model has seen this many pictures."""
 LIMITS = {
     "epochs": (1, 1_000_000),

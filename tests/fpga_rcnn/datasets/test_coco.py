@@ -20,6 +20,7 @@ def test_crowds_and_mask_areas_are_kept_and_empty_boxes_dropped(tmp_path):
     [
         ({"annotations": [ENTRY | {"category_id": 8}]}, "category_id 8"),
         ({"annotations": [{"image_id": 3, "category_id": 7}]}, "'bbox' is missing"),
+        ({"categories": [{"id": 7, "name": None}]}, "None is not a class name"),
         ({"images": [{"id": 3, "file_name": "gone.png"}]}, "gone.png"),
         ({"images": [{"id": 3, "file_name": "a.png"}] * 2}, "same id"),
     ],

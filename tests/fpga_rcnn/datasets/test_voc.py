@@ -28,6 +28,11 @@ def test_real_files_quirks(tmp_path, body, boxes):
     assert read(tmp_path, body) == [Annotation("cat", box) for box in boxes]
 
 
+def test_names_that_look_alike_are_one_class(tmp_path):
+    (item,) = read(tmp_path, voc_object("cafe\u0301\xa0 cup", (1, 1, 9, 9)))
+    assert item.name == "caf\xe9 cup"
+
+
 def test_difficult_is_kept(tmp_path):
     assert read(tmp_path, voc_object("cat", (1, 1, 9, 9), "<difficult>1</difficult>"))[0].difficult
 
