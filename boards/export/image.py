@@ -38,7 +38,9 @@ def describe(program: Program, job: Job) -> dict[str, Any]:
         "registers": {name: register.offset for name, register in REGISTERS.items()},
         "inputs": [
             _input(program, feed) | {"place": _place(program, name)}
+            for source in program.input_shapes
             for name, feed in network.feeds.items()
+            if feed.source == source
         ],
         "outputs": [
             {

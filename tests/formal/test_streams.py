@@ -45,7 +45,8 @@ def handshakes(dut):
 
 @pytest.mark.parametrize("part", PARTS)
 def test_offers_are_kept(part, tmp_path):
-    assert handshakes(PARTS[part]()).holds(tmp_path, depth=2, abstract=True)
+    # A gearbox finds its part by a multiplication, which must therefore stay.
+    assert handshakes(PARTS[part]()).holds(tmp_path, depth=2, abstract="gearbox" not in part)
 
 
 def test_proof_finds_a_withdrawn_offer(tmp_path):

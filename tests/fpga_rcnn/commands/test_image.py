@@ -83,6 +83,7 @@ def written(request, tmp_path_factory):
     first = layout["inputs"][0]
     inputs = {first["name"]: torch.randint(256, first["shape"], dtype=torch.uint8)}
     if size:
+        assert [feed["name"] for feed in layout["inputs"]] == ["image", "image_size"]
         assert (layout["picture"]["rows"], layout["picture"]["columns"]) == (64, 85)
         inputs = model.framing.inputs(torch.randint(256, (3, 375, 500), dtype=torch.uint8))
     (output,) = model.runner.run(inputs, "golden").outputs.values()
