@@ -106,6 +106,7 @@ class Link:
         unsent = deque(range(len(requests)))
         in_flight: dict[bytes, int | None] = {}
         answered = heard = time.monotonic()
+        quiet = QUIET_SECONDS
         while len(replies) < len(requests):
             while unsent and len(in_flight) < WINDOW:
                 number = unsent.popleft()
@@ -120,12 +121,15 @@ class Link:
                         on_reply()
                     elif sent is not None:
                         unsent.append(sent)
+                    else:
+                        quiet = QUIET_SECONDS
             if time.monotonic() - answered > self.patience:
                 raise self._no_answer()
-            if time.monotonic() - heard > QUIET_SECONDS:
-                # A short request tells a slow board from a lost frame, and adds little to a queue.
+            if time.monotonic() - heard > quiet:
+                # A short request tells a slow board from a lost frame. Waiting longer each time
+                # keeps them from piling up in front of a slow one.
                 in_flight[self._send(Request(Command.IDENTIFY))] = None
-                heard = time.monotonic()
+                heard, quiet = time.monotonic(), 2 * quiet
         return [replies[number] for number in range(len(requests))]
 
     def _send(self, request: Request) -> bytes:

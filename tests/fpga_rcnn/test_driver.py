@@ -181,6 +181,18 @@ def test_a_silent_or_babbling_port_is_an_error(line, noise):
     os.close(far)
 
 
+def test_requests_do_not_pile_up_in_front_of_a_slow_board(line, monkeypatch):
+    monkeypatch.setattr("fpga_rcnn.link.QUIET_SECONDS", 0.001)
+    near, far = pty.openpty()
+    frames = []
+    line.to_board = lambda content: frames.append(content) or content
+    with pytest.raises(UserError, match="no answer from the board"):
+        Board(os.ttyname(far), patience=0.6)
+    os.close(near)
+    os.close(far)
+    assert len(frames) <= 10
+
+
 def test_an_unplugged_port_is_an_error():
     with emulated() as port:
         link = Link(port, patience=60)
