@@ -120,7 +120,8 @@ def read_checkpoint(path: Path) -> State:
     except (RuntimeError, EOFError, KeyError, IndexError, safetensors.SafetensorError):
         raise UserError(f"{path} is truncated or is not a checkpoint") from None
     if isinstance(state, Mapping):
-        state = next((state[key] for key in WRAPPING_KEYS if key in state), state)
+        wrapped: list[Any] = [state[key] for key in WRAPPING_KEYS if key in state]
+        state = wrapped[0] if wrapped else state
     if not isinstance(state, Mapping) or not all(map(torch.is_tensor, state.values())):
         raise UserError(f"{path} holds no state dict")
     for prefix in WRAPPING_PREFIXES:

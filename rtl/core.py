@@ -43,7 +43,7 @@ class Core(wiring.Component):
             engine: IssueQueue(unit.command.payload.shape(), depth=self._config.queue_words)
             for engine, unit in engines.items()
         }
-        sizes = {e: command_words(unit.command.payload.shape()) for e, unit in engines.items()}
+        sizes = {int(e): command_words(unit.command.payload.shape()) for e, unit in engines.items()}
         fetcher, dispatcher, scoreboard = Fetcher(), Dispatcher(sizes), Scoreboard()
         scratchpad = self._scratchpad(m, engines)
         parts = {

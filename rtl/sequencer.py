@@ -62,7 +62,7 @@ class Dispatcher(wiring.Component):
     ended: Out(1)
     bad_instruction: Out(1)
 
-    def __init__(self, sizes: Mapping[Engine, int]) -> None:
+    def __init__(self, sizes: Mapping[int, int]) -> None:
         self._sizes = sizes
         super().__init__()
 

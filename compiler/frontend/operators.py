@@ -130,7 +130,7 @@ def concatenate(call: Call, sources: Sequence[Value | Tensor], dim: int = 0) -> 
 
 
 def upsample(call: Call, source: Value, *_: Any) -> Value:
-    _, rows, columns = as_shape(call.sizes)
+    rows, columns = as_shape(call.sizes)[1:]
     if call.sizes == source.as_map().sizes:
         return source
     if ((rows + 1) // 2, (columns + 1) // 2) != source.shape[1:]:

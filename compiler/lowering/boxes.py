@@ -11,7 +11,7 @@ from compiler.box_lists import iou_fraction
 from compiler.graph import Shape
 from compiler.lowering.layout import Layout, Operand, Region
 from compiler.lowering.step import Command, Places, Step
-from compiler.ops.boxes import Anchors, Detect, Nms, Propose
+from compiler.ops.boxes import Detect, Nms, Propose
 from rtl.config import CoreConfig
 from rtl.isa.boxes import BOXES, HALF_EXTENTS, TABLE_ENTRIES, TABLE_ENTRY, Key, Operation, Source
 from rtl.isa.encoding import Fields, pack
@@ -275,6 +275,3 @@ class DetectStep(_BoxStep):
             image_size=image_size.address(),
             min_size=op.min_size,
         )
-
-
-STEPS = {Anchors: AnchorsStep, Nms: NmsStep, Propose: ProposeStep, Detect: DetectStep}

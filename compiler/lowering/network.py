@@ -14,7 +14,10 @@ from compiler.lowering.layout import Layout
 from compiler.lowering.pixels import Patches, wants_patches
 from compiler.lowering.pointwise import ConvStep
 from compiler.lowering.step import Step
+from compiler.ops.boxes import Anchors, Detect, Nms, Propose
 from compiler.ops.convolution import ChannelScale, Concat, Conv, Depthwise, GlobalAverage
+from compiler.ops.pool import MaxPool, RoiAlign, RoiPool
+from compiler.ops.table import Table
 from rtl.config import CoreConfig
 
 STEPS: dict[type[Op], Callable[[Any, Sequence[Layout], Shape, CoreConfig], Step]] = {
@@ -23,9 +26,14 @@ STEPS: dict[type[Op], Callable[[Any, Sequence[Layout], Shape, CoreConfig], Step]
     ChannelScale: ScaleStep,
     GlobalAverage: average_step,
     Concat: ConcatStep,
-    **pool.STEPS,
-    **table.STEPS,
-    **boxes.STEPS,
+    MaxPool: pool.MaxPoolStep,
+    RoiPool: pool.RoiStep,
+    RoiAlign: pool.RoiStep,
+    Table: table.TableStep,
+    Anchors: boxes.AnchorsStep,
+    Nms: boxes.NmsStep,
+    Propose: boxes.ProposeStep,
+    Detect: boxes.DetectStep,
 }
 
 

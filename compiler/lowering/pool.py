@@ -12,7 +12,7 @@ from compiler.errors import UserError
 from compiler.graph import Shape
 from compiler.lowering.layout import Layout, Region, cut, unwrapped
 from compiler.lowering.step import Command, Places, Step
-from compiler.ops.pool import MaxPool, RoiAlign, RoiOp, RoiPool
+from compiler.ops.pool import MaxPool, RoiAlign, RoiOp
 from rtl.config import CoreConfig
 from rtl.isa.header import Engine
 from rtl.isa.operands import ADDRESS_BITS
@@ -164,6 +164,3 @@ class RoiStep(Step):
             "least_area": self.areas[level],
             "greatest_area": self.areas[level + 1] - 1,
         }
-
-
-STEPS = {MaxPool: MaxPoolStep, RoiPool: RoiStep, RoiAlign: RoiStep}

@@ -49,6 +49,3 @@ class TableStep(Step):
                 address = operand.address(rows.start, tile.blocks.start)
                 fields[name] = {"address": address, "step": operand.row_stride - (words - 1)}
             yield Command(TABLE, fields)
-
-
-STEPS = {Table: TableStep}

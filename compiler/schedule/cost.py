@@ -1,6 +1,6 @@
 """A quick estimate of a group's time and space, from its first few bands."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -54,7 +54,7 @@ def estimate(group: Group) -> Cost | None:
     for chain in chains:
         _add_chain(cost, group, chain, bands)
     if group.tiling.lean:
-        cost.stages, cost.in_turn = 1, cost.busy.total()
+        cost.stages, cost.in_turn = 1, cost.sum(busy.values())
     overlap = min(cost.stages, group.band_count)
     if group.threaded:
         # The few slices in flight last only a little way into another chain's turn.
@@ -85,7 +85,7 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
     if len(chain.steps) > 1 or len(group.steps) == 1:
         cost.stages = max(cost.stages, slices * group.band_count)
     cost.stages = max(cost.stages, group.band_count)
-    busy: Counter = Counter()
+    busy: defaultdict[int, float] = defaultdict(float)
     for step, parts in zip(chain.steps, chain.parts, strict=True):
         tiles = [Region(band.made[step.name], blocks) for band in bands if band.made[step.name]]
         busy[step.engine] += sum(map(step.cycles, tiles)) * scale * share
@@ -121,4 +121,4 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
                 moved = sum(sizes) * scale * share * (len(parts) if index == 0 else 1)
                 cost.passages[name] = Passage(words * group.copies(words), moved * port.word_cycles)
     cost.busy.update(busy)
-    cost.in_turn += _pipelined(max(busy.values()), busy.total(), slices)
+    cost.in_turn += _pipelined(max(busy.values()), sum(busy.values()), slices)

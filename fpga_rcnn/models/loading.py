@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +31,8 @@ def copy_weights(source: Detector, model: FasterRCNN, classes: Sequence[str]) ->
     """Make the float ``model`` compute what ``source`` does, for the classes that they share."""
     parameters = real_parameters(source.graph)
     leaves = [(name, m) for name, m in model.named_modules() if hasattr(m, "weight")]
+    layer: Any
+    following: Any
     for (name, layer), (_, following) in pairwise([*leaves, ("", None)]):
         if isinstance(layer, Norm):
             continue
@@ -56,8 +59,8 @@ def copy_weights(source: Detector, model: FasterRCNN, classes: Sequence[str]) ->
             layer.weight.copy_(weight.flatten(1).div(gain[:, None]).view_as(weight))
             following.weight.copy_(gain)
             following.bias.copy_(bias)
-            following.running_mean.zero_()
-            following.running_var.fill_(1 - following.eps)
+            following.running_mean = torch.zeros_like(gain)
+            following.running_var = torch.full_like(gain, 1 - following.eps)
         else:
             layer.weight.copy_(weight)
             layer.bias.copy_(bias)
@@ -74,7 +77,7 @@ def fit_norms(model: FasterRCNN, pictures: list[Tensor]) -> None:
         assert norm.running_mean is not None and norm.running_var is not None
         variance, mean = torch.var_mean(inputs[0].transpose(0, 1).flatten(1), dim=1)
         gain = norm.weight / (norm.running_var + norm.eps).sqrt()
-        norm.bias += gain * (mean - norm.running_mean)
+        norm.bias.add_(gain * (mean - norm.running_mean))
         norm.weight.copy_(gain * (variance + norm.eps).sqrt())
         norm.running_mean.copy_(mean)
         norm.running_var.copy_(variance)

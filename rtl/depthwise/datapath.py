@@ -22,7 +22,7 @@ CHANNEL_WORDS = DEPTHWISE_CHANNEL.size // 8
 RESULT_SLOTS = 16
 
 
-class Kind(enum.Enum, shape=2):
+class Kind(enum.Enum, shape=2):  # type: ignore[call-arg]
     PIXEL = 0
     WEIGHT = 1
     CHANNEL = 2
@@ -63,7 +63,8 @@ class DepthwiseDatapath(wiring.Component):
         entering, offered = transfer(self.words), self.words.payload.tag
         word, role = delay(m, self.words.payload.word.as_value()), delay(m, offered)
         is_pixel, is_weight, is_channel = (
-            delay(m, entering & (offered.kind == kind), reset=True) for kind in Kind
+            delay(m, entering & (offered.kind == kind), reset=True)
+            for kind in (Kind.PIXEL, Kind.WEIGHT, Kind.CHANNEL)
         )
         # Planes arrive lowest byte first, and shift down into place.
         channels = [Signal(DEPTHWISE_CHANNEL, reset_less=True) for _ in range(self._lanes)]

@@ -47,7 +47,7 @@ def _kernel(
     channels, (rows, columns) = shape[0], shape[2:]
     natural = round(math.log2(96 * math.sqrt(math.prod(shape[1:]))))
     shift = (natural + torch.randint(-1, 2, (channels,))).clamp(0, MAX_SHIFT)
-    defaults = {
+    defaults: dict[str, Any] = {
         "weight": torch.randint(-128, 128, shape, dtype=torch.int8),
         "bias": (torch.randn(channels) * 30 * 2.0**shift).int(),
         "shift": shift.to(torch.uint8),

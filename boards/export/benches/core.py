@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from boards.export.benches.frame import Bench, MemoryVectors, Table
 from boards.export.benches.selection import input_shapes, samples_by_kind
@@ -107,7 +108,8 @@ BASE = 0x7_FFFF_F000
 
 def core_case(modules: Sequence[str], target: Target) -> Case:
     """A small case of each module, side by side in one graph."""
-    names, ops, outputs, inputs = [], [], [], {}
+    names, ops, outputs = [], [], []
+    inputs: dict[str, Any] = {}
     for module in modules:
         samples = sorted(samples_by_kind(module, target)[0], key=lambda sample: sample.cycles)
         case = samples[len(samples) // 2].case

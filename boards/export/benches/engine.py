@@ -71,8 +71,8 @@ def engine_bench(module: str, engine: Engine, unit: wiring.Component, target: Ta
     names, commands, total = [], [], 0
     for case, network, cycles in chain(*samples_by_kind(module, target)):
         if steps := [step for step in network.steps if step.engine is engine]:
-            values = _golden_values(network, case.inputs)
-            commands += [command for step in steps for command in scratchpad.place(step, values)]
+            golden = _golden_values(network, case.inputs)
+            commands += [command for step in steps for command in scratchpad.place(step, golden)]
             names.append(case.name)
             total += cycles
     ports = unit.signature.members
