@@ -54,7 +54,7 @@ def estimate(group: Group) -> Cost | None:
     for chain in chains:
         _add_chain(cost, group, chain, bands)
     if group.tiling.lean:
-        cost.stages, cost.in_turn = 1, cost.sum(busy.values())
+        cost.stages, cost.in_turn = 1, cost.busy.total()
     overlap = min(cost.stages, group.band_count)
     if group.threaded:
         # The few slices in flight last only a little way into another chain's turn.
