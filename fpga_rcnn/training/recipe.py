@@ -34,7 +34,7 @@ class Recipe:
 
 
 FROM_IMAGENET = Recipe(
-    epochs=200, batch_size=32, learning_rate=2e-3, frozen_stages=0, augmentation=1.0
+    epochs=10, batch_size=8, learning_rate=2e-3, frozen_stages=5, augmentation=0.1
 )
 FROM_DETECTOR = Recipe(
     epochs=30, batch_size=8, learning_rate=2e-3, frozen_stages=5, augmentation=0.2
