@@ -1,6 +1,7 @@
 """Synthesis and place-and-route, in a cache folder named after the design's content."""
 
 import hashlib
+import inspect
 import json
 import re
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 from amaranth.lib import wiring
 from filelock import FileLock
 
+from boards import fanout
 from boards.board import BoardDefinition
 from boards.top import Top
 from compiler.errors import UserError
@@ -103,13 +105,17 @@ def place_and_route(board: BoardDefinition, synthesised: Path) -> Path:
         *(f"--{size}k", "--package", f"CABGA{platform.package[2:]}", "--speed", platform.speed),
         *("--seed", str(board.seed), *board.placement_flags),
     )
-    folder = synthesised / f"seed-{board.seed}-{_digest(options)}"
+    folder = synthesised / f"seed-{board.seed}-{_digest(options, inspect.getsource(fanout))}"
+    if not (folder / NETLIST).exists():
+        netlist = json.loads((synthesised / NETLIST).read_text())
+        fanout.limit_fanout(netlist["modules"]["top"])
+        write_atomically(folder / NETLIST, json.dumps(netlist).encode())
     _step(
         folder,
         "timing.json",
         "nextpnr-ecp5",
         *options,
-        *("--json", f"../{NETLIST}", "--lpf", "../top.lpf", "--textcfg", "top.config"),
+        *("--json", NETLIST, "--lpf", "../top.lpf", "--textcfg", "top.config"),
         *("--report", "timing.json", "--timing-allow-fail"),
         doing="placing and routing",
     )

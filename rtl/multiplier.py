@@ -6,7 +6,7 @@ from amaranth.hdl import Cat, Module, ShapeLike, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.ecp5 import dsp_product, two_bit_product
+from rtl.ecp5 import dsp_product
 from rtl.pipeline import delay
 
 MULTIPLIER_LATENCY = 2
@@ -43,8 +43,16 @@ def _adders(m: Module, a: Value, b: Value) -> Value:
     digits = [b[n : n + 2] for n in range(0, len(b), 2)]
     if b.shape().signed:
         digits[-1] = digits[-1].as_signed()
-    rows = [delay(m, two_bit_product(m, a, digit)) for digit in digits]
+    rows = [delay(m, _two_rows(a, digit)) for digit in digits]
     return delay(m, _add_rows(rows, len(a) + len(b)))
+
+
+def _two_rows(a: Value, digit: Value) -> Value:
+    gated = (a & bit.replicate(len(a)) for bit in digit)
+    low, high = (row[: len(a)].as_signed() if a.shape().signed else row for row in gated)
+    upper = low.shift_right(1) - high if digit.shape().signed else low.shift_right(1) + high
+    rows = Cat(low[0], upper)[: len(a) + 2]
+    return rows.as_signed() if upper.shape().signed else rows
 
 
 def _add_rows(rows: list[Value], bits: int) -> Value:

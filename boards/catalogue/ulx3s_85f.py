@@ -11,5 +11,6 @@ BOARD = BoardDefinition(
     clock_mhz=80,
     seed=1,
     loader_name="ulx3s",
+    synthesis_flags=("-nowidelut",),
     held_high=(("esp32", "gpio0"),),  # Or the ESP32 may reset the FPGA.
 )

@@ -33,9 +33,12 @@ def tools(monkeypatch):
             clock = {"achieved": achieved, "constraint": find_board("ulx3s-25f").clock_mhz}
             timing = {"fmax": {"clk": clock}, "utilization": {"LUT": {"used": 1, "available": 9}}}
             (folder / "timing.json").write_text(json.dumps(timing))
+        elif tool == "yosys":
+            (folder / flow.NETLIST).write_text(json.dumps({"modules": {"top": {}}}))
         else:
-            (folder / (flow.NETLIST if tool == "yosys" else flow.BITSTREAM)).write_text(tool)
+            (folder / flow.BITSTREAM).write_text(tool)
 
+    monkeypatch.setattr(flow.fanout, "limit_fanout", lambda module: None)
     monkeypatch.setattr(flow, "run_tool", run_tool)
     return ran
 

@@ -18,15 +18,15 @@ from sim.yosys import run_script
         (signed(6), unsigned(2)),
     ],
 )
-def test_carry_chains_equal_the_portable_multiplier_for_every_input(a, b, tmp_path):
-    """Yosys proves it, with its own model of the ECP5's carry cell."""
+def test_adders_equal_the_portable_multiplier_for_every_input(a, b, tmp_path):
+    """Yosys proves it."""
     platform = SimpleNamespace(ecp5_cells=True)
-    chains = rtlil.convert(Multiplier(a, b, dsp=False), name="chains", platform=platform)
+    adders = rtlil.convert(Multiplier(a, b, dsp=False), name="adders", platform=platform)
     (tmp_path / "portable.il").write_text(rtlil.convert(Multiplier(a, b), name="portable"))
     script = f"""
-        read_rtlil portable.il; read_verilog -defer -DNO_INCLUDES +/ecp5/cells_sim.v;
-        miter -equiv -make_assert portable chains proof; prep -flatten -top proof;
+        read_rtlil portable.il;
+        miter -equiv -make_assert portable adders proof; prep -flatten -top proof;
         sat -verify -prove-asserts -set-init-undef -set-def-inputs -enable_undef
             -seq {MULTIPLIER_LATENCY + 1} -prove-skip {MULTIPLIER_LATENCY}
     """
-    run_script(chains, " ".join(script.split()), folder=tmp_path, doing="proving")
+    run_script(adders, " ".join(script.split()), folder=tmp_path, doing="proving")
