@@ -40,7 +40,7 @@ def every_engine():
     return Graph(inputs=tuple(inputs), ops=ops, outputs=outputs, quantisation={}), inputs
 
 
-@pytest.mark.netlist
+@pytest.mark.tools
 def test_a_program_on_every_engine_equals_golden():
     smallest = find_board("ulx3s-25f")
     core = dataclasses.replace(smallest.target.core, general_layers=True)
