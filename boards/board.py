@@ -23,8 +23,6 @@ class BoardDefinition:
     """What openFPGALoader calls the board."""
     held_high: tuple[tuple[str, str], ...] = ()
     """Other pins to drive, each as a resource and its subsignal."""
-    synthesis_flags: tuple[str, ...] = ()
-    placement_flags: tuple[str, ...] = ()
 
     @property
     def clock_hz(self) -> float:

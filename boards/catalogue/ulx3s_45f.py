@@ -8,9 +8,8 @@ from rtl.config import TARGETS
 BOARD = BoardDefinition(
     platform=ULX3S_45F_Platform,
     target=TARGETS["ulx3s-45f"],
-    clock_mhz=80,
+    clock_mhz=100,
     seed=1,
     loader_name="ulx3s",
-    synthesis_flags=("-nowidelut",),
     held_high=(("esp32", "gpio0"),),  # Or the ESP32 may reset the FPGA.
 )
