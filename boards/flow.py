@@ -31,6 +31,8 @@ SHORT_SUMS_IN_LUTS = """
     wreduce
     techmap t:$add t:$sub %u t:$lt %u t:$le %u t:$gt %u t:$ge %u r:A_WIDTH<=6 %i r:B_WIDTH<=6 %i
 """
+# Yosys's LUT mapper takes an array's element, such as x[3], for bit 3 of x, and then crashes.
+HIDE_ELEMENT_NAMES = "rename -hide w:*]"
 
 
 def _digest(*parts: object) -> str:
@@ -76,14 +78,15 @@ def synthesise(board: BoardDefinition, core: wiring.Component) -> Path:
         emit_src=False,
         # Wide LUTs take more room than they save time, and the placer does not know them.
         synth_opts="-nowidelut",
-        script_after_read=SHORT_SUMS_IN_LUTS,
+        script_after_read=SHORT_SUMS_IN_LUTS + HIDE_ELEMENT_NAMES,
     )
     sources = {name: plan.files[name] for name in ("top.il", "top.ys", "top.lpf")}
     name = _digest(sources, platform.device, _tool_versions())
     folder = BUILDS / name
     for file, content in sources.items():
         write_atomically(folder / file, content.encode())
-    _step(folder, NETLIST, "yosys", "top.ys", doing="synthesising")
+    # Yosys prints nothing once it has run ABC, but it still writes a log of its own.
+    _step(folder, NETLIST, "yosys", "-qq", "-l", "yosys.log", "top.ys", doing="synthesising")
     return folder
 
 
