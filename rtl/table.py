@@ -8,13 +8,13 @@ from amaranth.lib import data, wiring
 from rtl.counting import count_down
 from rtl.gearbox import Gearbox
 from rtl.isa.operands import ADDRESS_BITS
-from rtl.isa.table import TABLE, TABLE_BYTES, TABLE_BYTES_PER_CYCLE
-from rtl.pipeline import Queue, delay, forward
+from rtl.isa.table import TABLE, TABLE_CYCLES_PER_WORD, TABLE_ROW_BYTES, TABLE_WORDS
+from rtl.pipeline import Queue, Stage, assign, delay, forward, handshake
 from rtl.ports import engine_ports, transfer
 from rtl.ram import Ram
 
-GROUP = data.ArrayLayout(8, TABLE_BYTES_PER_CYCLE)
-TABLE_GROUPS = TABLE_BYTES // TABLE_BYTES_PER_CYCLE
+ROW = data.ArrayLayout(8, TABLE_ROW_BYTES)
+TABLE_ROWS = TABLE_WORDS * TABLE_CYCLES_PER_WORD
 LOOK_UP_LATENCY = 3
 RESULT_DEPTH = 16
 """Half is kept free for what is already in the pipeline, which never stalls."""
@@ -41,9 +41,9 @@ class _Cursor:
 
 
 class TableEngine(wiring.Component):
-    """Runs ``TABLE`` commands, four bytes a cycle: first the table's, then the source's.
+    """Runs ``TABLE`` commands, half a word a cycle: first the table's, then the source's.
 
-    Each of the four bytes has its own copy of the table. A command stays on its stream until it is
+    Each of those bytes has its own copy of the table. A command stays on its stream until it is
     done.
     """
 
@@ -61,13 +61,14 @@ class TableEngine(wiring.Component):
             running.eq(start | running & ~self.done),
         ]
 
-        m.submodules.split = split = Gearbox(8 * self._lanes, GROUP.size)
-        m.submodules.results = results = Queue(GROUP.size, RESULT_DEPTH)
-        m.submodules.join = join = Gearbox(GROUP.size, 8 * self._lanes)
+        part = data.ArrayLayout(8, self._lanes // TABLE_CYCLES_PER_WORD)
+        m.submodules.split = split = Gearbox(8 * self._lanes, part.size)
+        m.submodules.results = results = Queue(part, RESULT_DEPTH)
+        m.submodules.join = join = Gearbox(part.size, 8 * self._lanes)
         self._request(m, start)
         forward(m, self.read.data, split.i)
         m.d.sync += split.o.ready.eq(results.level < RESULT_DEPTH // 2)
-        group, arrived = GROUP(delay(m, split.o.payload)), delay(m, transfer(split.o), reset=True)
+        group, arrived = part(delay(m, split.o.payload)), delay(m, transfer(split.o), reset=True)
         self._look_up(m, start, group, arrived, results.i)
         forward(m, results.o, join.i)
         self._write(m, start, join.o)
@@ -82,13 +83,13 @@ class TableEngine(wiring.Component):
         m.d.comb += request.payload.eq(cursor.address)
         with m.If(start | transfer(request)):
             first = Mux(start, command.table, command.source.address)
-            words = Mux(start, TABLE_BYTES // self._lanes, command.words)
+            words = Mux(start, TABLE_WORDS, command.words)
             cursor.move(first, command.source.step, words, command.rows, restart=restart)
             m.d.sync += in_table.eq(start | in_table & ~cursor.row_ends)
             m.d.sync += request.valid.eq(start | in_table | ~cursor.last)
 
     def _look_up(self, m: Module, start: Value, group: Any, arrived: Value, results: Any) -> None:
-        loaded = Signal(range(TABLE_GROUPS + 1))
+        loaded = Signal(range(TABLE_ROWS + 1))
         loading, looking = arrived & ~loaded[-1], arrived & loaded[-1]
         with m.If(start):
             m.d.sync += loaded.eq(0)
@@ -97,24 +98,21 @@ class TableEngine(wiring.Component):
 
         m.d.comb += results.valid.eq(delay(m, looking, LOOK_UP_LATENCY, reset=True))
         for n, byte in enumerate(group):
-            # Entries are as wide as a group, so that loading takes a quarter of the cycles.
-            m.submodules[f"table_{n}"] = table = Ram(GROUP.size, TABLE_GROUPS)
+            # Four entries to a row, so that loading takes a quarter of the cycles.
+            m.submodules[f"table_{n}"] = table = Ram(ROW.size, TABLE_ROWS)
             m.d.comb += table.store(loaded, group, when=loading)
             m.d.comb += [table.read.eq(looking), table.read_address.eq(byte[2:])]
-            found = GROUP(delay(m, table.read_data))[delay(m, byte[:2], 2)]
-            m.d.comb += GROUP(results.payload)[n].eq(delay(m, found))
+            found = ROW(delay(m, table.read_data))[delay(m, byte[:2], 2)]
+            m.d.comb += results.payload[n].eq(delay(m, found))
 
     def _write(self, m: Module, start: Value, words: Any) -> None:
         """Offer one word while the next is gathered."""
         command, write = self.command.payload, self.write
         cursor = _Cursor(m)
-        word = Signal.like(words.payload, reset_less=True)
-        m.d.comb += words.ready.eq(~write.valid)
-        m.d.comb += [write.payload.address.eq(cursor.address), write.payload.data.eq(word)]
-        with m.If(~write.valid):
-            m.d.sync += [word.eq(words.payload), write.valid.eq(words.valid)]
-        with m.Elif(write.ready):
-            m.d.sync += write.valid.eq(0)
+        m.submodules.offer = offer = Stage(8 * self._lanes)
+        forward(m, words, offer.i)
+        handshake(m, offer.o, write)
+        m.d.comb += assign(write.payload, address=cursor.address, data=offer.o.payload)
         with m.If(start | transfer(write)):
             target = command.target
             cursor.move(target.address, target.step, command.words, command.rows, restart=start)

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
+import torch.nn.functional as F
+
 from compiler.graph import Shape
 from compiler.lowering.layout import Layout, Region, unwrapped
 from compiler.lowering.step import Command, Places, Step
 from compiler.ops.table import Table
 from rtl.config import CoreConfig
 from rtl.isa.header import Engine
-from rtl.isa.table import TABLE, TABLE_BYTES, TABLE_BYTES_PER_CYCLE
+from rtl.isa.table import TABLE, TABLE_CYCLES_PER_WORD, TABLE_ROW_BYTES, TABLE_WORDS
 
-COMMAND_CYCLES = 40 + TABLE_BYTES // TABLE_BYTES_PER_CYCLE
+COMMAND_CYCLES = 40 + TABLE_WORDS * TABLE_CYCLES_PER_WORD
 
 
 class TableStep(Step):
@@ -30,11 +32,12 @@ class TableStep(Step):
         return [tile]
 
     def constants(self) -> bytes:
-        return self.op.table.numpy().tobytes()
+        spare = self.core.lanes // TABLE_CYCLES_PER_WORD - TABLE_ROW_BYTES
+        return F.pad(self.op.table.view(-1, TABLE_ROW_BYTES), (0, spare)).numpy().tobytes()
 
     def cycles(self, tile: Region) -> int:
         words = len(tile.rows) * len(tile.blocks) * self.result.columns
-        return COMMAND_CYCLES + words * self.core.lanes // TABLE_BYTES_PER_CYCLE
+        return COMMAND_CYCLES + words * TABLE_CYCLES_PER_WORD
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         source, target = places.sources[0], places.target

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 from amaranth.lib import data
 
-ISA_VERSION = 1
+ISA_VERSION = 2
 WORD_BITS = 32
 COUNT_BITS = 20
 

@@ -4,8 +4,10 @@ from amaranth.lib import data
 
 from rtl.isa.operands import ADDRESS_BITS
 
-TABLE_BYTES = 256
-TABLE_BYTES_PER_CYCLE = 4
+TABLE_CYCLES_PER_WORD = 2
+TABLE_ROW_BYTES = 4
+TABLE_WORDS = 256 // (TABLE_CYCLES_PER_WORD * TABLE_ROW_BYTES)
+"""Each half of a table's words holds four entries, in its lowest bytes."""
 
 TABLE_ROWS = data.StructLayout({"address": ADDRESS_BITS, "step": ADDRESS_BITS})
 """The first word, and how far each row's first word is from the last of the row before."""

@@ -26,7 +26,7 @@ def test_rings_and_gaps_equal_golden_under_stalls(core, columns, op):
 
 
 @pytest.mark.parametrize("core", [LARGE, MEDIUM])
-def test_four_bytes_a_cycle(core, op):
+def test_a_word_in_two_cycles(core, op):
     bench, source = Bench(TableEngine(lanes=core.lanes), STEPS, core), pixels(16, 10, 10)
     assert torch.equal(bench.run(op, source), op.golden(source))
-    assert bench.cycles <= (256 + source.numel()) // 4 + 25
+    assert bench.cycles <= 64 + 2 * source.numel() // core.lanes + 25
