@@ -68,7 +68,7 @@ class Target:
 
 LARGE = CoreConfig(
     lanes=16,
-    scratchpad_bytes=256 * 1024,
+    scratchpad_bytes=320 * 1024,
     scratchpad_banks=4,
     pointwise_dsps=136,
     depthwise_dsps=16,

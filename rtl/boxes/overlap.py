@@ -44,8 +44,10 @@ class Overlap(wiring.Component):
             m.d.comb += [multiplier.a.eq(a), multiplier.b.eq(b)]
             return multiplier.product
 
+        measuring, comparing = delay(m, self.measure), delay(m, self.other_valid)
+
         def edge(outer: Value, inner: Value, own: Value, other: Value) -> Value:
-            take_own = delay(m, self.measure | self.other_valid & (inner > outer))
+            take_own = measuring | comparing & delay(m, inner > outer)
             return delay(m, Mux(take_own, own, other))
 
         def extent(axis: str) -> Value:
