@@ -58,14 +58,17 @@ def _tool_versions() -> list[str]:
     return [version(package) for package in TOOL_PACKAGES]
 
 
+def _finished(folder: Path, result: str) -> bool:
+    return (folder / f".{result}.finished").exists() and (folder / result).exists()
+
+
 def _step(folder: Path, result: str, tool: str, *arguments: str, doing: str) -> None:
     """Run a tool unless an earlier run finished."""
     folder.mkdir(parents=True, exist_ok=True)
-    finished = folder / f".{result}.finished"
     with FileLock(folder / ".lock"):
-        if not (finished.exists() and (folder / result).exists()):
+        if not _finished(folder, result):
             run_tool(tool, *arguments, folder=folder, doing=doing)
-            finished.touch()
+            (folder / f".{result}.finished").touch()
 
 
 def synthesise(board: BoardDefinition, core: wiring.Component) -> Path:
@@ -104,7 +107,7 @@ def synthesise_core(board: BoardDefinition) -> Path:
 def place_and_route(board: BoardDefinition, synthesised: Path) -> Path:
     """The folder that holds nextpnr's log and ``timing.json``, whether or not timing was met."""
     folder = synthesised / f"seed-{board.seed}-{_PLACER}"
-    if not (folder / ".timing.json.finished").exists():
+    if not _finished(folder, "timing.json"):
         packing = "--json", NETLIST, "--lpf", "top.lpf", "--pack-only", "--write", PACKED
         _step(synthesised, PACKED, "nextpnr-ecp5", *chip_options(board), *packing, doing="packing")
         design = load_packed(synthesised)
@@ -120,6 +123,7 @@ def place_and_route(board: BoardDefinition, synthesised: Path) -> Path:
         *("--report", "timing.json", "--timing-allow-fail"),
         doing="routing",
     )
+    (folder / PLACED).unlink(missing_ok=True)
     return folder
 
 

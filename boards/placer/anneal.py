@@ -1,5 +1,7 @@
 """Detailed placement: simulated annealing, by short moves and swaps."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -26,17 +28,18 @@ def sweep(layout: Layout, pulls: Springs, area: np.ndarray, temperature: float, 
     _sweep(layout, both_ways, area * np.sqrt(SQUEEZE), temperature, seed)
 
 
-@njit(cache=True)
+@njit
 def _sweep(layout: Layout, pulls: Springs, area: np.ndarray, temperature: float, seed: int) -> None:
     """Here ``pulls`` are in the order of their groups, and ``first`` is where each one's start."""
     np.random.seed(seed)
     place, (width, height) = layout.place, layout.occupant.shape[:2]
     load = np.zeros((width, height))
-    for group in range(len(place)):
+    movable: Any = np.flatnonzero(layout.groups.in_fabric)
+    for group in movable:
         _weigh(layout, load, area, group, 1.0)
     moved = np.empty(MOST_DISPLACED + 1, dtype=np.int32)
     before = np.empty((len(moved), 3), dtype=np.int64)
-    for group in np.repeat(np.flatnonzero(layout.groups.in_fabric), TRIES):
+    for group in movable.repeat(TRIES):
         dx, dy = round(np.random.normal(0, 1.4)), round(np.random.normal(0, 1.4))
         count = _displaced(layout, group, dx, dy, moved) if dx or dy else 0
         if count == 0:
@@ -54,7 +57,7 @@ def _sweep(layout: Layout, pulls: Springs, area: np.ndarray, temperature: float,
             _weigh(layout, load, area, moved[n], 1.0)
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _displaced(layout: Layout, group: int, dx: int, dy: int, moved: np.ndarray) -> int:
     """List the group, then those in its way, which will go the other way. 0 if that cannot be."""
     cells, groups, place = layout.cells, layout.groups, layout.place
@@ -82,7 +85,7 @@ def _displaced(layout: Layout, group: int, dx: int, dy: int, moved: np.ndarray) 
     return count
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _shift(
     layout: Layout, pulls: Springs, load: np.ndarray, area: np.ndarray, group: int, dx: int, dy: int
 ) -> float:
@@ -98,7 +101,7 @@ def _shift(
     return cost + _weigh(layout, load, area, group, 1.0)
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _weigh(layout: Layout, load: np.ndarray, area: np.ndarray, group: int, sign: float) -> float:
     cost = 0.0
     for cell in range(layout.groups.start[group], layout.groups.start[group + 1]):
@@ -108,7 +111,7 @@ def _weigh(layout: Layout, load: np.ndarray, area: np.ndarray, group: int, sign:
     return cost
 
 
-@njit(cache=True)
+@njit
 def _take(layout: Layout, moved: np.ndarray, before: np.ndarray, count: int) -> bool:
     """Move the groups' slots to their new positions, unless one of them does not fit."""
     _mark_at(layout, moved, before, count, False)
@@ -124,7 +127,7 @@ def _take(layout: Layout, moved: np.ndarray, before: np.ndarray, count: int) -> 
     return True
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _mark_at(
     layout: Layout, groups: np.ndarray, places: np.ndarray, count: int, present: bool
 ) -> None:

@@ -43,7 +43,7 @@ def legalise(netlist: Netlist, chip: Chip, wanted: np.ndarray) -> Layout:
     return layout
 
 
-@njit(cache=True)
+@njit
 def _settle_all(
     layout: Layout, order: np.ndarray, steps: np.ndarray, width: int, height: int
 ) -> bool:
@@ -57,7 +57,7 @@ def _settle_all(
     return True
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def settle(layout: Layout, group: int, x: int, y: int) -> bool:
     """Put a group in the first slot of a tile that takes it, if there is one."""
     slot, settled = 0, False
@@ -72,7 +72,7 @@ def settle(layout: Layout, group: int, x: int, y: int) -> bool:
     return settled
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _fits(layout: Layout, cell: int, x: int, y: int, slot: int) -> bool:
     cells, occupant = layout.cells, layout.occupant
     x, slot, kind = x + cells.column[cell], slot + cells.slot[cell], cells.kind[cell]
@@ -85,7 +85,7 @@ def _fits(layout: Layout, cell: int, x: int, y: int, slot: int) -> bool:
     return fits
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def mark(layout: Layout, group: int, present: bool) -> None:
     """Fill or free the slots at a group's place."""
     cells = layout.cells

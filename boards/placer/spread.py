@@ -59,7 +59,7 @@ def _field(density: np.ndarray) -> np.ndarray:
     return np.stack([*np.gradient(-idctn(dctn(charge) / laplacian)), density], axis=-1)
 
 
-@njit(cache=True)
+@njit
 def _pull(pulls: Springs, at: np.ndarray, softness: float) -> tuple[np.ndarray, np.ndarray]:
     force, stiffness = np.zeros_like(at), np.zeros_like(at)
     for n in range(len(pulls.weight)):
@@ -74,14 +74,14 @@ def _pull(pulls: Springs, at: np.ndarray, softness: float) -> tuple[np.ndarray, 
     return force, stiffness
 
 
-@njit(cache=True, inline="always")
+@njit(inline="always")
 def _corner(x: float, y: float, corner: int) -> tuple[int, int, float]:
     """One of the four tiles around a point, and its share of the point."""
     column, row = int(x) + corner % 2, int(y) + corner // 2
     return column, row, (1 - abs(x - column)) * (1 - abs(y - row))
 
 
-@njit(cache=True)
+@njit
 def _deposit(at: np.ndarray, area: np.ndarray, width: int, height: int) -> np.ndarray:
     density = np.zeros((width, height))
     for cell in range(len(at)):
@@ -91,7 +91,7 @@ def _deposit(at: np.ndarray, area: np.ndarray, width: int, height: int) -> np.nd
     return density
 
 
-@njit(cache=True)
+@njit
 def _push(
     field: np.ndarray,
     at: np.ndarray,
@@ -108,7 +108,7 @@ def _push(
                 stiffness[group[cell], axis] += share * charge[cell] * field[column, row, 2]
 
 
-@njit(cache=True)
+@njit
 def _step(
     at: np.ndarray,
     speed: np.ndarray,

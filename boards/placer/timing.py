@@ -76,7 +76,7 @@ def _through(port: str, output: str) -> float:
     return THROUGH_CARRY.get((port, output), INTO_CARRY if output == "FCO" else THROUGH_LUT)
 
 
-@njit(cache=True)
+@njit
 def _blame(steps: np.ndarray, delays: np.ndarray, arrival: np.ndarray, arcs: int) -> np.ndarray:
     """Each late register's cost, shared out backwards among the arcs that make it late."""
     reached = np.empty(len(steps))

@@ -29,7 +29,7 @@ def springs(netlist: Netlist, *sets: tuple[np.ndarray, np.ndarray]) -> Springs:
     return Springs(cells.group[first], cells.group[second], offset, weight[matters])
 
 
-@njit(cache=True)
+@njit
 def branches(arcs: Arcs, at: np.ndarray) -> np.ndarray:
     """The cell that each arc branches from, if every net is a minimum spanning tree (Prim's)."""
     parent, gap = arcs.driver.copy(), np.full(len(arcs.net), np.inf)
@@ -58,7 +58,7 @@ def crowding(start: np.ndarray, end: np.ndarray, tiles: np.ndarray) -> np.ndarra
     return gaussian_filter(_box_sums(start, end, *tiles.shape), (0, 1.5, 1.5))
 
 
-@njit(cache=True)
+@njit
 def _box_sums(start: np.ndarray, end: np.ndarray, width: int, height: int) -> np.ndarray:
     sums = np.zeros((2, width + 1, height + 1))
     for n in range(len(start)):

@@ -28,8 +28,13 @@ def tools(monkeypatch):
 
     def run_tool(tool, *arguments, folder, doing):
         ran.append(tool)
-        if tool == "nextpnr-ecp5":
-            achieved = 200 if arguments[arguments.index("--seed") + 1] == "1" else 50
+        if "--pack-only" in arguments:
+            packed = {"modules": {"top": {"settings": {}, "cells": {}}}}
+            (folder / flow.PACKED).write_text(json.dumps(packed))
+            (folder / f"{tool}.log").write_text("Derived frequency constraint of 100.0 MHz")
+        elif tool == "nextpnr-ecp5":
+            placed = json.loads((folder / flow.PLACED).read_text())["modules"]["top"]
+            achieved = 200 if placed["seed"] == 1 else 50
             clock = {"achieved": achieved, "constraint": find_board("ulx3s-25f").clock_mhz}
             timing = {"fmax": {"clk": clock}, "utilization": {"LUT": {"used": 1, "available": 9}}}
             (folder / "timing.json").write_text(json.dumps(timing))
@@ -38,7 +43,7 @@ def tools(monkeypatch):
         else:
             (folder / flow.BITSTREAM).write_text(tool)
 
-    monkeypatch.setattr(flow.fanout, "limit_fanout", lambda module: None)
+    monkeypatch.setattr(flow.placer, "place", lambda module, _, seed: module.update(seed=seed))
     monkeypatch.setattr(flow, "run_tool", run_tool)
     return ran
 
@@ -56,7 +61,7 @@ def test_each_ulx3s_has_its_own_target_and_device():
 
 def test_an_unchanged_design_runs_nothing_again(tools, checks, tmp_path):
     assert main(tmp_path / "a") == main(tmp_path / "b") == 0
-    assert (tools, len(checks)) == (["yosys", "nextpnr-ecp5", "ecppack"], 1)
+    assert (tools, len(checks)) == (["yosys", *["nextpnr-ecp5"] * 2, "ecppack"], 1)
     assert (tmp_path / "b/top.bit").read_text() == "ecppack"
     report = json.loads((tmp_path / "b/report.json").read_text())
     assert (report["board"], report["fmax_mhz"]) == ("ulx3s-25f", 200)
@@ -109,9 +114,7 @@ def test_an_unknown_board_is_named(capsys):
 
 @pytest.mark.tools
 def test_everything_round_the_core_is_small_and_fast(tmp_path):
-    board = dataclasses.replace(
-        find_board("ulx3s-25f"), clock_mhz=115, seed=1, synthesis_flags=(), placement_flags=()
-    )
+    board = dataclasses.replace(find_board("ulx3s-25f"), clock_mhz=115)
     assert build.build("small", board, tmp_path).stat().st_size > 50_000
     report = json.loads((tmp_path / "report.json").read_text())
     used = {cell: use["used"] for cell, use in report["resources"].items()}
