@@ -113,13 +113,14 @@ class DepthwiseDatapath(wiring.Component):
         """This step's weights, leftmost first. Taps past the kernel's edge are zero."""
         m.submodules.last_tap = last_tap = Ram(len(role.tap), DEPTHWISE_STEPS)
         m.d.comb += last_tap.store(role.step, role.tap, when=store)
-        m.d.comb += last_tap.read_address.eq(role.step)
+        # Read a cycle early, to reach every lane in time. Channel words cover the write's delay.
+        m.d.comb += last_tap.read_address.eq(self.words.payload.tag.step)
         weights = []
         for tap in range(DEPTHWISE_TAPS):
             m.submodules[f"weights_{tap}"] = ram = Ram(len(word), DEPTHWISE_STEPS)
             m.d.comb += ram.store(role.step, word, when=store & (role.tap == tap))
             m.d.comb += ram.read_address.eq(role.step)
-            used = Mux(last_tap.read_data >= tap, ram.read_data, 0)
+            used = Mux(delay(m, last_tap.read_data >= tap), ram.read_data, 0)
             weights.append(data.ArrayLayout(signed(8), self._lanes)(delay(m, used)))
         return weights
 
