@@ -1,7 +1,6 @@
 """Compiling a design and a C++ harness into a shared library, on Verilator or CXXRTL."""
 
 import ctypes
-import hashlib
 import os
 import shutil
 import sys
@@ -15,11 +14,11 @@ from filelock import FileLock
 
 from compiler.errors import UserError
 from compiler.files import write_atomically
-from sim.yosys import CACHE, run_script, run_tool, to_rtlil
+from sim.cache import CACHE, digest, package_digest
+from sim.yosys import run_script, run_tool, to_rtlil
 
 SIMULATORS = ("verilator", "cxxrtl")
 _LIBRARY = "model.so"
-_ROOT = Path(__file__).parent.parent
 _MODEL_HEADER = Path(__file__).with_name("model.h")
 _FLATTEN = "proc; flatten; opt_clean; pmuxtree"
 _SHRINK = "opt -fast -purge"
@@ -42,29 +41,23 @@ def load_model(
     and ``sim``, so that an unchanged one is found without being elaborated.
     """
     simulator = chosen_simulator()
-    recipe = _digest(
+    recipe = digest(
         simulator, trace, *(p.read_text() for p in (harness, _MODEL_HEADER, Path(__file__)))
     )
-    sources = [
-        p.read_text() for name in ("rtl", "sim") for p in sorted((_ROOT / name).rglob("*.py"))
-    ]
+    sources = map(package_digest, ("rtl", "sim"))
     models = CACHE / "models"
-    link = models / f"{_digest(recipe, key, version('amaranth'), *sources)}.link"
+    link = models / f"{digest(recipe, key, version('amaranth'), *sources)}.link"
     models.mkdir(parents=True, exist_ok=True)
     with FileLock(link.with_suffix(".lock")):
         if not (link.exists() and (models / link.read_text() / _LIBRARY).exists()):
             top = design()
             source = to_rtlil(top, "top")
-            folder = models / _digest(recipe, source)
+            folder = models / digest(recipe, source)
             with FileLock(folder.with_suffix(".lock")):
                 if not (folder / _LIBRARY).exists():
                     _build(simulator, source, [*top.signature.members], harness, folder, trace)
             write_atomically(link, folder.name.encode())
     return ctypes.CDLL(str(models / link.read_text() / _LIBRARY))
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
 def _build(
@@ -94,18 +87,9 @@ def _verilate(source: str, work: Path, trace: bool) -> None:
     run_tool(
         "verilator",
         *("--cc", "--exe", "--build", "-j", "0", "--top-module", "top", "--Mdir", "."),
-        *(
-            "-O3",
-            "--x-assign",
-            "fast",
-            "--x-initial",
-            "fast",
-            "-Wno-fatal",
-            "-Wno-lint",
-            "-Wno-style",
-        ),
+        *("-O3", "--x-assign", "fast", "--x-initial", "fast"),
         *("--output-split", "60000", "--output-split-cfuncs", "2000", *["--trace"] * trace),
-        "-Werror-UNOPTFLAT",
+        *("-Wno-fatal", "-Wno-lint", "-Wno-style", "-Werror-UNOPTFLAT"),
         *("-CFLAGS", flags, "-LDFLAGS", "-shared", "-MAKEFLAGS", "OPT_FAST=-O1", "-o", _LIBRARY),
         *("design.v", "harness.cpp"),
         folder=work,

@@ -1,6 +1,5 @@
 """Running external tools, above all the pip-installed YoWASP ones."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -10,12 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from amaranth.back import rtlil
-from platformdirs import user_cache_path
 from tqdm import tqdm
 
 from compiler.errors import UserError
-
-CACHE = Path(os.environ.get("FPGA_RCNN_CACHE") or user_cache_path("fpga-rcnn"))
 
 _YOWASP = {
     "yosys": ("yowasp_yosys", "run_yosys"),

@@ -30,18 +30,24 @@ def measure(work: Workload, board: str) -> Measurement:
     )
 
 
-def routed_clock(builds: Path, board: str) -> float | None:
-    """The clock in MHz of the board's bitstream, if one has been built."""
+class Clock(NamedTuple):
+    clock_mhz: float
+    fmax_mhz: float
+
+
+def routed_clock(builds: Path, board: str) -> Clock | None:
+    """What the board's bitstream runs at and closed at, if one has been built."""
     path = builds / board / "report.json"
     if not path.exists():
         return None
     try:
-        return float(json.loads(path.read_bytes())["clock_mhz"])
+        report = json.loads(path.read_bytes())
+        return Clock(*(float(report[field]) for field in Clock._fields))
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{path} is not a build's report") from None
 
 
-def describe(measured: Measurement, clock_mhz: float | None) -> dict[str, str]:
+def describe(measured: Measurement, clock: Clock | None) -> dict[str, str]:
     program, counters, limits, systolic = measured
     cycles = counters.cycles
 
@@ -57,7 +63,8 @@ def describe(measured: Measurement, clock_mhz: float | None) -> dict[str, str]:
         f"plain {SYSTOLIC_SIDE}x{SYSTOLIC_SIDE} array": f"{beside(systolic)}, SCALE-Sim's formula",
         "engines in use": ", ".join(use),
         "bytes moved": f"{program.bytes_moved:,}",
-        "frames a second": f"{clock_mhz * 1e6 / cycles:.1f} at the build's {clock_mhz:g} MHz"
-        if clock_mhz
+        "frames a second": f"{clock.clock_mhz * 1e6 / cycles:.1f} at the build's "
+        f"{clock.clock_mhz:g} MHz, which closed at {clock.fmax_mhz:.1f}"
+        if clock
         else "unknown: no bitstream has been built for this board",
     }

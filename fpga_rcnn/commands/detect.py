@@ -13,13 +13,12 @@ from tqdm import tqdm
 
 from compiler.errors import UserError
 from compiler.files import write_atomically
+from fpga_rcnn.commands.options import add_detector, add_device
 from fpga_rcnn.detector import Detections
 from fpga_rcnn.devices import DEFAULT_DEVICE
 from fpga_rcnn.drawing import draw_detections
 from fpga_rcnn.images import PICTURE_SUFFIXES, read_image, sample_photo, visible_files
-from fpga_rcnn.models import SHIPPED_DETECTOR
 from fpga_rcnn.models.loading import load_detector
-from rtl.config import TARGETS
 
 DEFAULT_OUT = Path("detections")
 
@@ -28,17 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "images", nargs="*", type=Path, metavar="IMAGE|FOLDER", help="default: a sample photo"
     )
-    parser.add_argument(
-        "--device", default=DEFAULT_DEVICE, help="rtl (the default), golden or a serial port"
-    )
-    parser.add_argument("--board", choices=TARGETS, help="default: the model's own")
-    parser.add_argument(
-        "--model",
-        type=Path,
-        default=SHIPPED_DETECTOR,
-        metavar="FILE",
-        help="default: the shipped PASCAL VOC detector",
-    )
+    add_device(parser, DEFAULT_DEVICE)
+    add_detector(parser)
     parser.add_argument(
         "--threshold", type=float, default=0.5, help="the score to beat (default: %(default)s)"
     )

@@ -5,33 +5,19 @@ import json
 import sys
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 
 from compiler.errors import UserError
+from fpga_rcnn.commands.options import add_dataset, add_detector, add_device
 from fpga_rcnn.datasets.layouts import HELD_OUT_SPLITS, read_split
 from fpga_rcnn.evaluation import evaluate
 from fpga_rcnn.metrics import Accuracy
-from fpga_rcnn.models import SHIPPED_DETECTOR
 from fpga_rcnn.models.loading import load_detector
-from rtl.config import TARGETS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "dataset", type=Path, help="a folder in VOC or COCO layout, or a COCO JSON file"
-    )
-    parser.add_argument("--split", help="default: val, or else test, or the only one")
-    parser.add_argument(
-        "--model",
-        type=Path,
-        default=SHIPPED_DETECTOR,
-        metavar="FILE",
-        help="default: the shipped PASCAL VOC detector",
-    )
-    parser.add_argument(
-        "--device", default="golden", help="golden (the default), rtl or a serial port"
-    )
-    parser.add_argument("--board", choices=TARGETS, help="default: the model's own")
+    add_dataset(parser, "val, or else test")
+    add_detector(parser)
+    add_device(parser, "golden")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
 
 

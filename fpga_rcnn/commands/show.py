@@ -6,6 +6,7 @@ from pathlib import Path
 
 from compiler.errors import UserError
 from compiler.files import write_atomically
+from fpga_rcnn.commands.options import add_device
 from fpga_rcnn.devices import DEFAULT_DEVICE
 from fpga_rcnn.images import read_image, sample_photo
 from fpga_rcnn.pictures import anchors, bins
@@ -20,9 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, subject in SUBJECTS.items():
         options = subparsers.add_parser(name, help=subject.__doc__, description=subject.__doc__)
         options.add_argument("image", nargs="?", type=Path, help="default: a sample photo")
-        options.add_argument(
-            "--device", default=DEFAULT_DEVICE, help="rtl, golden or a serial port"
-        )
+        add_device(options, DEFAULT_DEVICE)
         options.add_argument("--board", default=DEFAULT_TARGET, choices=TARGETS)
         options.add_argument(
             "--out", type=Path, default=f"{name}.png", help="a picture file, or a folder for one"

@@ -19,6 +19,7 @@ from compiler.errors import UserError
 from compiler.files import write_atomically
 from compiler.ops.boxes import MAX_CLASSES
 from fpga_rcnn import api
+from fpga_rcnn.commands.options import add_dataset
 from fpga_rcnn.datasets.layouts import TRAINING_SPLITS, VALIDATION_SPLITS, find_splits, read_split
 from fpga_rcnn.datasets.samples import Dataset
 from fpga_rcnn.evaluation import detect_in_float, evaluate
@@ -43,9 +44,8 @@ SETTINGS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_dataset(parser, "train")
     add = parser.add_argument
-    add("dataset", type=Path, help="a folder in VOC or COCO layout, or a COCO JSON file")
-    add("--split", help="default: train, or the only one")
     add("--out", type=Path, default="detector.safetensors", help="default: %(default)s")
     add("--float-out", type=Path, metavar="FILE", help="also write the float model's weights")
     add(

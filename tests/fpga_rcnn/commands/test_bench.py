@@ -32,7 +32,7 @@ def test_a_saved_model_is_measured_at_the_built_clock_beside_vela(folder, monkey
     network.save("my net.safetensors")
     cycles = network.run(torch.randn(8, 12, 12)).cycles
     (folder / "build/ulx3s-85f").mkdir(parents=True)
-    (folder / "build/ulx3s-85f/report.json").write_text('{"clock_mhz": 80}')
+    (folder / "build/ulx3s-85f/report.json").write_text('{"clock_mhz": 80, "fmax_mhz": 91.23}')
     (folder / "net.tflite").touch()
     (folder / "vela").write_text(FAKE_VELA.format(python=sys.executable))
     (folder / "vela").chmod(0o755)
@@ -41,7 +41,7 @@ def test_a_saved_model_is_measured_at_the_built_clock_beside_vela(folder, monkey
     assert main(["bench", "my net.safetensors", "--tflite", "net.tflite"]) == 0
     out = capsys.readouterr().out
     assert f"{cycles:,}, simulated" in out
-    assert f"{80e6 / cycles:.1f} at the build's 80 MHz" in out
+    assert f"{80e6 / cycles:.1f} at the build's 80 MHz, which closed at 91.2" in out
     assert re.search(r"Sram_Only +1,234\n +Dedicated_Sram_384KB +5,678", out)
     (picture,) = (folder / "build/bench").iterdir()
     with Image.open(picture) as timeline:
