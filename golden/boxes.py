@@ -85,13 +85,18 @@ def detect(
     deltas: torch.Tensor,
     proposals: torch.Tensor,
     tables: Tables,
+    top_k: int,
     rules: Rules,
 ) -> Boxes:
-    """Detections, from a logit and four deltas for each proposal and class. Class 0 is dropped."""
-    box, label = torch.ones_like(logits[:, 1:]).nonzero().unbind(1)
-    label = label + 1
-    corners = decode(proposals[box], deltas[box, label], tables)
-    return _select(Boxes(corners, softmax(logits, tables)[box, label], label), rules)
+    """Detections, from a logit and four deltas for each proposal and class. Class 0 is dropped.
+
+    Only the ``top_k`` candidates are weighed, judged by the upper byte of their scores.
+    """
+    scores = softmax(logits, tables)[:, 1:]
+    candidates = (scores >= rules.min_score).nonzero()
+    box, column = candidates[best_first(scores[*candidates.T] // 256)[:top_k]].T
+    corners = decode(proposals[box], deltas[box, column + 1], tables)
+    return _select(Boxes(corners, scores[box, column], column + 1), rules)
 
 
 def _select(boxes: Boxes, rules: Rules) -> Boxes:

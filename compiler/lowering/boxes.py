@@ -11,7 +11,7 @@ from compiler.box_lists import iou_fraction
 from compiler.graph import Shape
 from compiler.lowering.layout import Layout, Operand, Region
 from compiler.lowering.step import Command, Places, Step
-from compiler.ops.boxes import Detect, Nms, Propose
+from compiler.ops.boxes import HEAD_TOP_K, Detect, Nms, Propose
 from rtl.config import CoreConfig
 from rtl.isa.boxes import BOXES, HALF_EXTENTS, TABLE_ENTRIES, TABLE_ENTRY, Key, Operation, Source
 from rtl.isa.encoding import Fields, pack
@@ -243,7 +243,8 @@ class DetectStep(_BoxStep):
         self, op: Detect, sources: Sequence[Layout], shape: Shape, core: CoreConfig
     ) -> None:
         super().__init__(op, sources, shape, core)
-        self._most = op.most_candidates(*map(_shape, sources))
+        possible = op.most_candidates(*map(_shape, sources))
+        self._most, self._all_fit = min(possible, HEAD_TOP_K), possible <= HEAD_TOP_K
         self.workspace_words = 2 * self._most
 
     def constants(self) -> bytes:
@@ -254,15 +255,16 @@ class DetectStep(_BoxStep):
         classes, candidates = _shape(self.sources[2]).channels, places.workspace
         usual = min(self._most, proposals.columns)
         yield _load(Operation.TABLES, places.constants, TABLE_ENTRIES)
-        yield _command(
-            Operation.COLLECT,
-            SWEEP_CYCLES + 3 * READ_CYCLES * classes * proposals.columns,
-            source=Source.HEAD,
-            count=proposals.columns,
-            target=candidates,
-            limit=self._most,
-            details={"scan": _logits(logits, deltas, classes, op.min_score)},
+        scan, reads = (
+            _logits(logits, deltas, classes, op.min_score),
+            3 * classes * proposals.columns,
         )
+        extent = {"count": proposals.columns, "target": candidates, "limit": self._most}
+        if self._all_fit:
+            cycles, details = SWEEP_CYCLES + READ_CYCLES * reads, {"scan": scan}
+            yield _command(Operation.COLLECT, cycles, source=Source.HEAD, details=details, **extent)
+        else:
+            yield _sort(Source.HEAD, scan, Key.SCORE_HIGH, reads, **extent)
         yield from _sort_by_score(candidates, candidates + self._most, self._most, usual)
         yield self._select(
             Source.HEAD,

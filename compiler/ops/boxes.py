@@ -28,6 +28,8 @@ from rtl.isa import boxes as isa
 
 MAX_CLASSES = 1 << isa.LABEL_BITS
 MAX_CANDIDATES = (1 << isa.COUNT_BITS) - 1
+HEAD_TOP_K = 4096
+"""Room for every candidate that a thousand proposals could give would outgrow the scratchpad."""
 ANCHORS_IN_ROW = 512
 _BYTES = torch.arange(isa.TABLE_ENTRIES)
 
@@ -268,5 +270,6 @@ class Detect(Decoding):
         proposals = as_numbers(inputs[0], torch.int16)[0]
         logits, deltas = (_by_cell(value)[: len(proposals)] for value in inputs[2:])
         deltas = deltas.unflatten(1, (-1, 4))
-        found = detect(logits, deltas, proposals, self._tables(0), self._rules(inputs[1]))
+        rules = self._rules(inputs[1])
+        found = detect(logits, deltas, proposals, self._tables(0), HEAD_TOP_K, rules)
         return pack_boxes(found, self.limit)

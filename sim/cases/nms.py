@@ -115,10 +115,10 @@ def slowest(rng: random.Random) -> Iterator[Case]:
         {**case.inputs, "deltas0": deltas.view(20, 20, -1).permute(2, 0, 1)},
     )
 
-    case = head(rng, 64, 64, 21, values=1, iou=0.99)
-    # Nineteen classes tie above the threshold, on copies of five boxes.
-    logits = case.inputs["logits"].index_fill(0, torch.arange(2, 21), 255)
-    proposals = case.inputs["proposals"][:, :, torch.arange(64) % 5]
+    case = head(rng, 64, 64, 21, values=1, iou=0.99, score_threshold=0.01)
+    # Every class ties above the threshold, on copies of four boxes.
+    logits = case.inputs["logits"].index_fill(0, torch.arange(1, 21), 255)
+    proposals = case.inputs["proposals"][:, :, torch.arange(64) % 4]
     changed = {
         "proposals": proposals,
         "logits": logits,
