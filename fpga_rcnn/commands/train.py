@@ -39,6 +39,7 @@ SETTINGS = {
     "learning_rate": "AdamW's, at its peak",
     "frozen_stages": "backbone stages left as they are, from 0 to 8",
     "augmentation": "from 0 (flips and mild zooms) to 1 (mosaics, blends and strong colours)",
+    "blend": "the share of the --start model, of the same classes, to mix into the result",
     "seed": "of the new weights and the augmentation",
 }
 
@@ -72,15 +73,18 @@ def run(args: argparse.Namespace) -> int:
     classes = dataset.classes
     if len(classes) >= MAX_CLASSES:
         raise UserError(f"{args.dataset} has {len(classes)} classes; the most is {MAX_CLASSES - 1}")
+    start = None if args.start == IMAGENET else load_detector(Path(args.start))
+    if recipe.blend and not (start and set(classes) <= set(start.classes)):
+        raise UserError("--blend needs a --start model that has all of the data set's classes")
 
     torch.manual_seed(recipe.seed)
-    model = mobilenet_faster_rcnn(len(classes), imagenet=args.start == IMAGENET)
+    model = mobilenet_faster_rcnn(len(classes), imagenet=not start)
     print(f"{len(dataset.samples)} pictures of split {split}; classes: {', '.join(classes)}")
     examples = _read_examples(dataset)
     spread = examples[:: math.ceil(len(examples) / CALIBRATION_PICTURES)]
     calibration = [example.picture() for example in spread]
-    if args.start != IMAGENET:
-        copy_weights(load_detector(Path(args.start)), model, classes)
+    if start:
+        copy_weights(start, model, classes)
         fit_norms(model, calibration[::2])
 
     checkpoint = args.out.with_name(f"{args.out.name}.checkpoint")

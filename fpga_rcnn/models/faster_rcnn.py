@@ -46,20 +46,23 @@ class Backbone(nn.Module):
         super().__init__()
         # Stochastic depth acts only in training, where it slows overfitting.
         body = timm.create_model(IMAGENET_BACKBONE, pretrained=imagenet, drop_path_rate=0.1)
-        stem, norm, blocks, *_ = body.children()
-        self.stages = nn.ModuleList([nn.Sequential(stem, norm), *blocks.children()])
+        stem, norm, blocks, widen, widen_norm, *_ = body.children()
+        *stages, last = blocks.children()
+        # The widening layer is kept for what ImageNet taught it about similar classes.
+        last = nn.Sequential(*last.children(), widen, widen_norm)
+        self.stages = nn.ModuleList([nn.Sequential(stem, norm), *stages, last])
         self.fine = pointwise(96, NECK_CHANNELS, linear=True)
-        self.coarse = pointwise(320, NECK_CHANNELS, linear=True)
+        self.coarse = pointwise(1280, NECK_CHANNELS, linear=True)
         self.upsample = nn.Upsample(scale_factor=2)
         self.mix = nn.Sequential(
             separable(NECK_CHANNELS, NECK_CHANNELS, 5), separable(NECK_CHANNELS, NECK_CHANNELS, 3)
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        *to_stride_16, to_160_channels, to_320_channels = self.stages
+        *to_stride_16, to_160_channels, to_1280_channels = self.stages
         for stage in to_stride_16:
             x = stage(x)
-        coarse = self.coarse(to_320_channels(to_160_channels(x)))
+        coarse = self.coarse(to_1280_channels(to_160_channels(x)))
         return self.mix(self.fine(x) + self.upsample(coarse))
 
 
@@ -106,6 +109,7 @@ def mobilenet_faster_rcnn(class_count: int, *, imagenet: bool = False) -> Faster
             fully_connected(*HEAD_WIDTHS),
         ),
         box_predictor=predictor,
+        box_score_thresh=0.01,
     )
     # The constructor accepts only RoIAlign.
     model.roi_heads.box_roi_pool = Pooler()

@@ -1,6 +1,7 @@
 """Random views of labelled pictures: rescaled, flipped, recoloured, tiled and blended."""
 
 import io
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,12 +50,21 @@ class Example:
         return to_tensor(Image.open(io.BytesIO(self.jpeg)))
 
 
+def rarity(examples: list[Example]) -> np.ndarray:
+    """Weights under which each class shows about equally often, as each counts equally in mAP."""
+    shown = [set(example.objects[:, 4].tolist()) for example in examples]
+    pictures = Counter(label for labels in shown for label in labels)
+    least = 1 / len(examples)
+    return np.array([max((1 / pictures[c] for c in labels), default=least) for labels in shown])
+
+
 class Views(torch.utils.data.Dataset):
     """Every view that a run trains on, in order. Each depends only on the seed and its index."""
 
     def __init__(self, examples: list[Example], count: int, strength: float, seed: int) -> None:
         self.examples, self.count, self.strength, self.seed = examples, count, strength, seed
         self.order = np.random.default_rng(seed).permutation(len(examples))
+        self._cumulative_chance = np.cumsum(rarity(examples))
 
     def __len__(self) -> int:
         return self.count
@@ -73,7 +83,9 @@ class Views(torch.utils.data.Dataset):
         return torch.from_numpy(np.array(canvas)), torch.from_numpy(objects).float()
 
     def _any(self, rng: np.random.Generator) -> Example:
-        return self.examples[rng.integers(len(self.examples))]
+        """A companion for a mosaic or a blend."""
+        chance = self._cumulative_chance
+        return self.examples[np.searchsorted(chance, rng.random() * chance[-1])]
 
     def _scene(
         self, example: Example, strength: float, rng: np.random.Generator

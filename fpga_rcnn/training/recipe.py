@@ -12,6 +12,7 @@ LIMITS = {
     "learning_rate": (1e-9, 1),
     "frozen_stages": (0, 8),
     "augmentation": (0, 1),
+    "blend": (0, 1),
     "seed": (0, 2**32 - 1),
 }
 
@@ -25,6 +26,8 @@ class Recipe:
     """How many of the backbone's eight stages stay as they are, counted from the input."""
     augmentation: float
     """From 0 (flips and mild changes of scale) to 1 (mosaics, blends and strong colour changes)."""
+    blend: float = 0.0
+    """The starting model's share in the result. Two good models' mean is often better than both."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -34,7 +37,7 @@ class Recipe:
 
 
 FROM_IMAGENET = Recipe(
-    epochs=10, batch_size=8, learning_rate=2e-3, frozen_stages=5, augmentation=0.1
+    epochs=28, batch_size=8, learning_rate=2e-3, frozen_stages=4, augmentation=0.5
 )
 FROM_DETECTOR = Recipe(
     epochs=30, batch_size=8, learning_rate=2e-3, frozen_stages=5, augmentation=0.2

@@ -22,6 +22,7 @@ from compiler.files import write_atomically
 from fpga_rcnn.training.augment import Example, Views, collate
 from fpga_rcnn.training.losses import detection_loss
 from fpga_rcnn.training.recipe import Recipe
+from fpga_rcnn.training.shortcuts import FrozenStage, widen_slow_convolutions
 
 BACKBONE_RATE = 0.25
 """The pretrained stages' learning rate, as a share of the other layers'."""
@@ -30,13 +31,16 @@ CHECKPOINT_SECONDS = 60
 
 
 class Trainer:
-    """Trains ``model`` in place, on a GPU if there is one. The result is ``averaged``."""
+    """Takes ``model`` over and trains it, on a GPU if there is one. The result is ``averaged``."""
 
     def __init__(self, model: FasterRCNN, examples: list[Example], recipe: Recipe) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.model = model.to(self.device, memory_format=torch.channels_last).train()
-        self.model.backbone.stages[: recipe.frozen_stages].eval().requires_grad_(False)
         self.averaged = copy.deepcopy(self.model).eval()
+        stages = self.model.backbone.stages
+        for number in range(recipe.frozen_stages):
+            stages[number] = FrozenStage(stages[number])
+        widen_slow_convolutions(self.model)
         self.recipe = recipe
         self.step = 0
         self.steps = math.ceil(recipe.epochs * len(examples) / recipe.batch_size)
@@ -48,7 +52,8 @@ class Trainer:
             255 * torch.tensor(values, device=self.device).view(3, 1, 1)
             for values in (model.transform.image_mean, model.transform.image_std)
         )
-        self._weights = _float_tensors(self.averaged), _float_tensors(self.model)
+        self._weights = _shared_floats(self.averaged, self.model)
+        self._start = [weight.detach().clone() for weight in self._weights[0]]
 
     def run(self, checkpoint: Path, identity: dict[str, Any]) -> None:
         """Train to the end, from ``checkpoint`` if it exists and has this run's ``identity``."""
@@ -77,6 +82,7 @@ class Trainer:
             self._save(checkpoint, identity)
             raise
         self._save(checkpoint, identity)
+        get_ema_multi_avg_fn(1 - self.recipe.blend)(self._weights[0], self._start, None)
 
     def _batches(self) -> DataLoader:
         on_gpu = self.device.type == "cuda"
@@ -96,7 +102,7 @@ class Trainer:
         for group in self.optimiser.param_groups:
             group["lr"] = self.recipe.learning_rate * group["rate"] * warm_up * decay
         pixels, objects = (x.to(self.device, non_blocking=True) for x in (pixels, objects))
-        images = (pixels.permute(0, 3, 1, 2) - self._mean) / self._std
+        images = pixels.permute(0, 3, 1, 2).float().sub_(self._mean).div_(self._std)
         with torch.autocast(self.device.type, torch.bfloat16, _has_bfloat16(self.device)):
             loss = detection_loss(self.model, images, objects)
         self.optimiser.zero_grad()
@@ -143,8 +149,11 @@ def _parameter_groups(model: FasterRCNN) -> list[dict[str, Any]]:
     ]
 
 
-def _float_tensors(model: nn.Module) -> list[Tensor]:
-    return [x for x in (*model.parameters(), *model.buffers()) if x.is_floating_point()]
+def _shared_floats(first: nn.Module, second: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
+    """The parameters and statistics that both models have, in one order."""
+    ours, theirs = first.state_dict(keep_vars=True), second.state_dict(keep_vars=True)
+    names = [name for name in ours if name in theirs and ours[name].is_floating_point()]
+    return [ours[name] for name in names], [theirs[name] for name in names]
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -1,7 +1,8 @@
+import numpy as np
 import torch
 
 from fpga_rcnn.datasets.samples import Annotation, Sample
-from fpga_rcnn.training.augment import Example, Views, collate
+from fpga_rcnn.training.augment import Example, Views, collate, rarity
 from tests.labelled import write_picture
 
 
@@ -31,3 +32,11 @@ def test_a_view_depends_only_on_its_index(tmp_path):
     pixels, objects = collate([source[index] for index in (5, 6, 5)])
     assert torch.equal(pixels[0], pixels[2]) and not torch.equal(pixels[0], pixels[1])
     assert not objects[:, -1].any()
+
+
+def test_each_class_is_as_likely_a_companion_as_any_other():
+    def showing(*labels):
+        return Example(b"", np.array([[0, 0, 1, 1, label] for label in labels]).reshape(-1, 5))
+
+    weights = rarity([showing(1), showing(1, 1), showing(1), showing(1, 2), showing(3), showing()])
+    assert weights.tolist() == [1 / 4, 1 / 4, 1 / 4, 1, 1, 1 / 6]
