@@ -255,10 +255,8 @@ class DetectStep(_BoxStep):
         classes, candidates = _shape(self.sources[2]).channels, places.workspace
         usual = min(self._most, proposals.columns)
         yield _load(Operation.TABLES, places.constants, TABLE_ENTRIES)
-        scan, reads = (
-            _logits(logits, deltas, classes, op.min_score),
-            3 * classes * proposals.columns,
-        )
+        scan = _logits(logits, deltas, classes, op.min_score)
+        reads = 3 * classes * proposals.columns
         extent = {"count": proposals.columns, "target": candidates, "limit": self._most}
         if self._all_fit:
             cycles, details = SWEEP_CYCLES + READ_CYCLES * reads, {"scan": scan}
