@@ -15,7 +15,7 @@ def test_the_slowest_frame_is_within_budget():
     # Lists that end just short of full show that no candidate was spared.
     kept = [len(unpack_boxes(*run.outputs.values()).scores) for run in runs]
     assert kept == [63, 80]
-    assert sum(run.counters.busy[Engine.BOXES] for run in runs) < 300_000
+    assert sum(run.counters.busy[Engine.BOXES] for run in runs) < 215_000
 
 
 def test_more_candidates_than_are_weighed_give_the_best_boxes_all_the_same(monkeypatch):
