@@ -14,7 +14,7 @@ from rtl.ports import engine_ports, transfer
 from rtl.ram import Ram
 
 ROW = data.ArrayLayout(8, TABLE_ROW_BYTES)
-TABLE_ROWS = TABLE_WORDS * TABLE_CYCLES_PER_WORD
+RAM_ROWS = TABLE_WORDS * TABLE_CYCLES_PER_WORD
 LOOK_UP_LATENCY = 3
 RESULT_DEPTH = 16
 """Half is kept free for what is already in the pipeline, which never stalls."""
@@ -89,7 +89,7 @@ class TableEngine(wiring.Component):
             m.d.sync += request.valid.eq(start | in_table | ~cursor.last)
 
     def _look_up(self, m: Module, start: Value, group: Any, arrived: Value, results: Any) -> None:
-        loaded = Signal(range(TABLE_ROWS + 1))
+        loaded = Signal(range(RAM_ROWS + 1))
         loading, looking = arrived & ~loaded[-1], arrived & loaded[-1]
         with m.If(start):
             m.d.sync += loaded.eq(0)
@@ -99,7 +99,7 @@ class TableEngine(wiring.Component):
         m.d.comb += results.valid.eq(delay(m, looking, LOOK_UP_LATENCY, reset=True))
         for n, byte in enumerate(group):
             # Four entries to a row, so that loading takes a quarter of the cycles.
-            m.submodules[f"table_{n}"] = table = Ram(ROW.size, TABLE_ROWS)
+            m.submodules[f"table_{n}"] = table = Ram(ROW.size, RAM_ROWS)
             m.d.comb += table.store(loaded, group, when=loading)
             m.d.comb += [table.read.eq(looking), table.read_address.eq(byte[2:])]
             found = ROW(delay(m, table.read_data))[delay(m, byte[:2], 2)]

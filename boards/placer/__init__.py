@@ -42,7 +42,8 @@ def place(module: dict[str, Any], device: str, seed: int) -> None:
 
 def _name_slots(netlist: Netlist, layout: Layout) -> None:
     cells = netlist.cells
-    places = layout.place[cells.group] + np.c_[cells.column, 0 * cells.slot, cells.slot]
+    places = netlist.cell_positions(layout.place)
+    places[:, 2] += cells.slot
     for cell, kind, (column, row, slot) in zip(netlist.source, cells.kind, places, strict=True):
         parts = {LUT: f"K{slot % 2}", FLIP_FLOP: f"FF{slot % 2}", RAM_WRITER: "RAMW"}
         if kind in parts:

@@ -1,6 +1,6 @@
 """Detailed placement: simulated annealing, by short moves and swaps."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -15,22 +15,31 @@ MOST_DISPLACED = 24
 TRIES = 24
 
 
+class _Ties(NamedTuple):
+    """Each spring as seen from both of its ends, in the order of the groups."""
+
+    start: np.ndarray
+    """Each group's first tie, and then the number of ties."""
+    other: np.ndarray
+    offset: np.ndarray
+    weight: np.ndarray
+
+
 def sweep(layout: Layout, pulls: Springs, area: np.ndarray, temperature: float, seed: int) -> None:
     """Try to move each group in the fabric a few times."""
     owner = np.concatenate([pulls.first, pulls.second])
     order = np.argsort(owner, kind="stable")
-    both_ways = Springs(
+    ties = _Ties(
         np.searchsorted(owner[order], np.arange(len(layout.place) + 1)),
         np.concatenate([pulls.second, pulls.first])[order],
         np.concatenate([pulls.offset, -pulls.offset])[order],
         np.tile(pulls.weight, 2)[order],
     )
-    _sweep(layout, both_ways, area * np.sqrt(SQUEEZE), temperature, seed)
+    _sweep(layout, ties, area * np.sqrt(SQUEEZE), temperature, seed)
 
 
 @njit
-def _sweep(layout: Layout, pulls: Springs, area: np.ndarray, temperature: float, seed: int) -> None:
-    """Here ``pulls`` are in the order of their groups, and ``first`` is where each one's start."""
+def _sweep(layout: Layout, ties: _Ties, area: np.ndarray, temperature: float, seed: int) -> None:
     np.random.seed(seed)
     place, (width, height) = layout.place, layout.occupant.shape[:2]
     load = np.zeros((width, height))
@@ -48,7 +57,7 @@ def _sweep(layout: Layout, pulls: Springs, area: np.ndarray, temperature: float,
         for n in range(count):
             before[n] = place[moved[n], 0], place[moved[n], 1], place[moved[n], 2]
             way = 1 if n == 0 else -1
-            cost += _shift(layout, pulls, load, area, moved[n], way * dx, way * dy)
+            cost += _shift(layout, ties, load, area, moved[n], way * dx, way * dy)
         if cost < -temperature * np.log(np.random.random()) and _take(layout, moved, before, count):
             continue
         for n in range(count):
@@ -87,14 +96,14 @@ def _displaced(layout: Layout, group: int, dx: int, dy: int, moved: np.ndarray) 
 
 @njit(inline="always")
 def _shift(
-    layout: Layout, pulls: Springs, load: np.ndarray, area: np.ndarray, group: int, dx: int, dy: int
+    layout: Layout, ties: _Ties, load: np.ndarray, area: np.ndarray, group: int, dx: int, dy: int
 ) -> float:
     """Change a group's position, but not yet its slots. Returns the change in cost."""
     place, cost = layout.place, 0.0
-    for n in range(pulls.first[group], pulls.first[group + 1]):
-        x = place[group, 0] + pulls.offset[n] - place[pulls.second[n], 0]
-        y = place[group, 1] - place[pulls.second[n], 1]
-        cost += pulls.weight[n] * (abs(x + dx) - abs(x) + abs(y + dy) - abs(y))
+    for n in range(ties.start[group], ties.start[group + 1]):
+        x = place[group, 0] + ties.offset[n] - place[ties.other[n], 0]
+        y = place[group, 1] - place[ties.other[n], 1]
+        cost += ties.weight[n] * (abs(x + dx) - abs(x) + abs(y + dy) - abs(y))
     cost += _weigh(layout, load, area, group, -1.0)
     place[group, 0] += dx
     place[group, 1] += dy

@@ -96,7 +96,7 @@ class Netlist:
             for _, net in ports(cell, "output")
         }
         arcs = {
-            (net, number): None
+            (net, number)
             for number, cell in enumerate(self.source)
             for port, net in ports(cell, "input")
             if net in self.drivers and port not in CLOCK_PORTS and port not in DEDICATED_PORTS

@@ -36,6 +36,7 @@ def spread(
     for group, place in netlist.pinned():
         anchor[group], held[group] = place, PINNED_PULL
 
+    laplacian = _laplacian(width, height)
     for progress in rounds:
         repulsion, softness = (a * (b / a) ** progress for a, b in (REPULSION, SOFTNESS))
         pulls = costs.revise(at, progress)
@@ -44,16 +45,21 @@ def spread(
         for _ in range(STEPS_A_ROUND):
             force, stiffness = _pull(pulls, at, softness)
             cells_at = netlist.cell_positions(at)
-            field = _field(_deposit(cells_at, costs.area, width, height))
+            field = _field(_deposit(cells_at, costs.area, width, height), laplacian)
             _push(field, cells_at, repulsion * costs.area, netlist.cells.group, force, stiffness)
             _step(at, speed, force, stiffness, anchor, held, limit)
     return at
 
 
-def _field(density: np.ndarray) -> np.ndarray:
+def _laplacian(width: int, height: int) -> np.ndarray:
+    """The Laplacian's eigenvalue for each cosine wave. The flat one pushes nothing."""
+    values = np.add.outer(*(2 - 2 * np.cos(np.pi * np.arange(n) / n) for n in (width, height)))
+    values[0, 0] = np.inf
+    return values
+
+
+def _field(density: np.ndarray, laplacian: np.ndarray) -> np.ndarray:
     """For each tile, the push along each axis, from Poisson's equation, and then the density."""
-    laplacian = np.add.outer(*(2 - 2 * np.cos(np.pi * np.arange(n) / n) for n in density.shape))
-    laplacian[0, 0] = np.inf
     # Ballast in the empty tiles, or a small design would spread into all of them.
     charge = np.maximum(density, 1 - density.mean())
     return np.stack([*np.gradient(-idctn(dctn(charge) / laplacian)), density], axis=-1)
