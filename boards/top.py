@@ -7,8 +7,8 @@ from amaranth.lib import io, wiring
 
 from boards.board import BoardDefinition
 from boards.pll import Pll
-from rtl.link.protocol import BAUD
-from rtl.link.uart import bit_rate
+from rtl.io.link.protocol import BAUD
+from rtl.io.link.uart import bit_rate
 from rtl.system import System
 
 

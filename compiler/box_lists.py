@@ -13,8 +13,8 @@ import torch
 
 from compiler.errors import UserError
 from compiler.graph import Shape
-from golden.boxes import SCORE_ONE
-from golden.nms import Boxes, Threshold
+from golden.boxes.rcnn import SCORE_ONE
+from golden.boxes.suppression import Boxes, Threshold
 from rtl.isa.boxes import CORNER_BITS, CORNER_FRACTION_BITS, THRESHOLD_BITS
 
 PIXEL = 1 << CORNER_FRACTION_BITS

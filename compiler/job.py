@@ -41,7 +41,7 @@ class Counters:
 
     @classmethod
     def from_words(cls, words: list[int]) -> "Counters":
-        """Decode the words of ``rtl.ports.COUNTERS``."""
+        """Decode the words of ``rtl.lib.ports.COUNTERS``."""
         return cls(
             cycles=words[0],
             busy={engine: words[1 + engine] for engine in Engine},

@@ -15,7 +15,7 @@ from compiler.graph import Graph, Shape
 from compiler.ops.boxes import Detect
 from fpga_rcnn.devices import DEFAULT_DEVICE, Run, Runner
 from fpga_rcnn.network import Compiled, Result, as_floats, total_cycles
-from golden.boxes import SCORE_ONE
+from golden.boxes.rcnn import SCORE_ONE
 
 
 class Detections(NamedTuple):

@@ -14,9 +14,9 @@ from compiler.errors import UserError
 from compiler.job import Counters, Job, Outcome, Segment, Span, check_status
 from fpga_rcnn.link import Link, Reply, Request, unpack
 from rtl.config import Target
+from rtl.io.link.protocol import BLOCK_BYTES, IDENTITY, NAME_BYTES, VERSION, Command, size_bytes
 from rtl.isa.header import Status
 from rtl.isa.transfer import BEAT_BYTES
-from rtl.link.protocol import BLOCK_BYTES, IDENTITY, NAME_BYTES, VERSION, Command, size_bytes
 
 CHECKSUM_BYTES = 16 * 1024
 POLL_SECONDS = 0.005

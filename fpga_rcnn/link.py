@@ -12,7 +12,7 @@ import serial
 from amaranth.lib import data
 
 from compiler.errors import UserError
-from rtl.link.protocol import (
+from rtl.io.link.protocol import (
     BAUD,
     BLOCK_BYTES,
     CRC_BYTES,

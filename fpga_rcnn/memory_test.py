@@ -4,8 +4,8 @@ import numpy as np
 
 from compiler.job import Segment, Span
 from fpga_rcnn.driver import Connection
+from rtl.io.sdram.chip import BEAT_ADDRESS, BURST, DATA_BITS
 from rtl.isa.transfer import BEAT_BYTES
-from rtl.sdram.chip import BEAT_ADDRESS, BURST, DATA_BITS
 
 SAMPLE_BLOCKS = 4
 SAMPLE_BYTES = 4096

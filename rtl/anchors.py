@@ -6,7 +6,6 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.counting import Divider, Tally
 from rtl.isa.boxes import (
     ANCHOR_BITS,
     GRID,
@@ -16,8 +15,9 @@ from rtl.isa.boxes import (
     MAX_SHAPES,
     box_layout,
 )
-from rtl.pipeline import delay
-from rtl.ram import Ram
+from rtl.lib.counting import Divider, Tally
+from rtl.lib.pipeline import delay
+from rtl.lib.ram import Ram
 
 ANCHOR = box_layout(ANCHOR_BITS)
 ANCHOR_RANGE = data.StructLayout({"first": INDEX_BITS, "count": INDEX_BITS})

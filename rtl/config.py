@@ -100,7 +100,7 @@ SDRAM = MemoryConfig(
     refresh_interval=780,
     refresh_cycles=13,
 )
-"""``rtl.sdram`` at 100 MHz. A row change is free in a stream and up to 6 cycles otherwise."""
+"""``rtl.io.sdram`` at 100 MHz. A row change is free in a stream and up to 6 cycles otherwise."""
 AXI_MEMORY = MemoryConfig(size_bytes=512 << 20, latency=30, beat_cycles=1)
 
 TARGETS = {

@@ -7,14 +7,14 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.config import Target
+from rtl.io.link.commands import Commands
+from rtl.io.link.framing import Deframer, Framer
+from rtl.io.link.uart import RATE_BITS, Receiver, Transmitter
+from rtl.io.sdram import SdramController
+from rtl.io.sdram.chip import SDRAM_PINS
 from rtl.isa.header import Status
-from rtl.link.commands import Commands
-from rtl.link.framing import Deframer, Framer
-from rtl.link.uart import RATE_BITS, Receiver, Transmitter
-from rtl.pipeline import Skid, delay, forward
-from rtl.ports import MEMORY_PORT
-from rtl.sdram import SdramController
-from rtl.sdram.chip import SDRAM_PINS
+from rtl.lib.pipeline import Skid, delay, forward
+from rtl.lib.ports import MEMORY_PORT
 
 LEDS = data.StructLayout(
     {"busy": 1, "error": 1, "memory_ready": 1, "frame_dropped": 1, "status": Status}

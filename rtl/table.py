@@ -5,13 +5,13 @@ from typing import Any
 from amaranth.hdl import Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 
-from rtl.counting import count_down
-from rtl.gearbox import Gearbox
 from rtl.isa.operands import ADDRESS_BITS
 from rtl.isa.table import TABLE, TABLE_CYCLES_PER_WORD, TABLE_ROW_BYTES, TABLE_WORDS
-from rtl.pipeline import Queue, Stage, assign, delay, forward, handshake
-from rtl.ports import engine_ports, transfer
-from rtl.ram import Ram
+from rtl.lib.counting import count_down
+from rtl.lib.gearbox import Gearbox
+from rtl.lib.pipeline import Queue, Stage, assign, delay, forward, handshake
+from rtl.lib.ports import engine_ports, transfer
+from rtl.lib.ram import Ram
 
 ROW = data.ArrayLayout(8, TABLE_ROW_BYTES)
 RAM_ROWS = TABLE_WORDS * TABLE_CYCLES_PER_WORD

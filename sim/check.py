@@ -1,7 +1,6 @@
 """``python -m sim.check``: each hardware module against golden, with random stalls."""
 
 import argparse
-import importlib
 import random
 import sys
 import time
@@ -17,10 +16,19 @@ from compiler.graph import Shape
 from compiler.job import Machine
 from compiler.program import assemble
 from rtl.config import DEFAULT_TARGET, TARGETS, Target
-from sim.cases import Case
+from sim.cases import Case, anchors, boxes, core, depthwise, pointwise, pool, table
 from sim.machine import Simulator
 
-MODULES = ("depthwise", "pointwise", "anchors", "roi_pool", "nms", "table", "core")
+MODULES = {
+    "depthwise": depthwise,
+    "pointwise": pointwise,
+    "anchors": anchors,
+    "roi_pool": pool,
+    "nms": boxes,
+    "table": table,
+    "core": core,
+}
+"""Each module's cases, by the name that command lines and Verilog files give it."""
 DEFAULT_SEED = 1
 
 
@@ -35,10 +43,9 @@ class Verdict:
 
 
 def cases_of(module: str, target: Target, seed: int) -> Iterator[Case]:
-    generator = importlib.import_module(f"sim.cases.{module}").cases
     with torch.random.fork_rng(devices=()):
         torch.manual_seed(seed)
-        yield from generator(random.Random(seed), target.core)
+        yield from MODULES[module].cases(random.Random(seed), target.core)
 
 
 def run_case(case: Case, target: Target, machine: Machine) -> tuple[int, int]:

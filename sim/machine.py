@@ -17,7 +17,7 @@ from rtl.core import Core
 from rtl.isa.encoding import encode_end, encode_run
 from rtl.isa.header import Engine
 from rtl.isa.transfer import BEAT_BYTES, TRANSFER
-from rtl.ports import COUNTER_BITS, COUNTERS
+from rtl.lib.ports import COUNTER_BITS, COUNTERS
 from sim.compiled import load_model
 
 _SLICE_CYCLES = 50_000

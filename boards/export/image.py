@@ -5,8 +5,8 @@ from typing import Any
 from compiler.job import Job
 from compiler.lowering.network import Feed
 from compiler.program import Program
-from rtl.axi.bus import PAGE_BITS
-from rtl.axi.registers import REGISTERS
+from rtl.io.axi.bus import PAGE_BITS
+from rtl.io.axi.registers import REGISTERS
 
 FORMAT = 1
 PAGE_BYTES = 1 << PAGE_BITS

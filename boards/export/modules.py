@@ -12,9 +12,9 @@ from boards.export.netlist import to_verilog
 from boards.export.ports import Exported, bit_fields
 from boards.export.register_map import c_header, markdown
 from rtl.anchors import AnchorGenerator
-from rtl.axi.core import AxiCore
 from rtl.config import Target
-from rtl.engines import build_engine
+from rtl.core.engines import build_engine
+from rtl.io.axi.core import AxiCore
 from rtl.isa.header import Engine
 from sim.check import MODULES
 

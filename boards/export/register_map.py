@@ -1,7 +1,7 @@
 """The register map, as a C header and as a table."""
 
-from rtl.axi.registers import REGISTER_BITS, REGISTERS, Field, Register
 from rtl.config import Target
+from rtl.io.axi.registers import REGISTER_BITS, REGISTERS, Field, Register
 from rtl.isa.header import Status
 
 STATUS_MEANINGS = {

@@ -22,8 +22,8 @@ from compiler.box_lists import (
 from compiler.errors import UserError
 from compiler.graph import Op, Quantisation, Shape
 from golden.anchors import anchors
-from golden.boxes import SCORE_ONE, Rules, Tables, detect, make_tables, merge, propose
-from golden.nms import nms
+from golden.boxes.rcnn import SCORE_ONE, Rules, Tables, detect, make_tables, merge, propose
+from golden.boxes.suppression import nms
 from rtl.isa import boxes as isa
 
 MAX_CLASSES = 1 << isa.LABEL_BITS
@@ -115,7 +115,7 @@ class Nms(Suppressing):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Decoding(Suppressing):
     tables: torch.Tensor
-    """int32 of (levels, 3, 256): each level's ``golden.boxes.Tables``."""
+    """int32 of (levels, 3, 256): each level's ``golden.boxes.rcnn.Tables``."""
     min_score: int
     min_size: int
 

@@ -10,10 +10,8 @@ from torch.nn import functional
 from compiler.box_lists import as_numbers, pack_boxes
 from compiler.errors import UserError
 from compiler.graph import Op, Shape
-from golden.max_pool import max_pool
-from golden.nms import Boxes
-from golden.roi_align import roi_align
-from golden.roi_pool import roi_levels, roi_pool, scale_corners
+from golden.boxes.suppression import Boxes
+from golden.pool import max_pool, roi_align, roi_levels, roi_pool, scale_corners
 from rtl.isa.pool import (
     AREA_SHIFT,
     BOXES_PER_ROW,

@@ -17,7 +17,7 @@ from compiler.schedule.timeline import play
 from compiler.schedule.unroll import DoesNotFitError, Unroller
 from rtl.config import Target
 from rtl.isa.transfer import BEAT_BYTES
-from rtl.ports import BURST_BEATS
+from rtl.lib.ports import BURST_BEATS
 
 BURST_BYTES = BURST_BEATS * BEAT_BYTES
 FETCH_AHEAD_BYTES = 512

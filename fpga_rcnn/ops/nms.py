@@ -10,7 +10,7 @@ from compiler.errors import UserError
 from compiler.graph import Graph
 from compiler.ops.boxes import Nms
 from fpga_rcnn.devices import DEFAULT_DEVICE, Runner, find_target
-from golden.nms import Boxes, best_first, suppresses
+from golden.boxes.suppression import Boxes, best_first, suppresses
 from rtl.config import DEFAULT_TARGET
 from rtl.isa.boxes import CORNER_BITS, MAX_KEPT
 

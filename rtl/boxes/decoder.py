@@ -19,7 +19,7 @@ from rtl.isa.boxes import (
     SELECTION,
     Source,
 )
-from rtl.pipeline import delay
+from rtl.lib.pipeline import delay
 
 SCORED_BOX = data.StructLayout({"box": BOX, "score": SCORE_BITS, "label": LABEL_BITS})
 

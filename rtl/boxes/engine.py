@@ -13,8 +13,8 @@ from rtl.boxes.sorter import Sorter
 from rtl.boxes.suppressor import Suppressor
 from rtl.isa.boxes import BOX, BOXES, TABLE_ENTRIES, Operation, box_layout
 from rtl.isa.operands import ADDRESS_BITS
-from rtl.pipeline import Skid, delay, forward
-from rtl.ports import engine_ports, write_layout
+from rtl.lib.pipeline import Skid, delay, forward
+from rtl.lib.ports import engine_ports, write_layout
 
 
 class BoxEngine(wiring.Component):

@@ -8,9 +8,9 @@ from amaranth.lib.wiring import In, Out
 
 from rtl.isa.boxes import BOX, TABLE_ENTRIES, TABLE_ENTRY
 from rtl.isa.operands import ADDRESS_BITS
-from rtl.pipeline import Queue, delay
-from rtl.ports import read_port, transfer
-from rtl.ram import Ram
+from rtl.lib.pipeline import Queue, delay
+from rtl.lib.ports import read_port, transfer
+from rtl.lib.ram import Ram
 
 WORD_BITS = BOX.size
 READS_IN_FLIGHT = 8

@@ -7,8 +7,8 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.isa.boxes import BOX, CORNER_BITS, THRESHOLD
-from rtl.multiplier import MULTIPLIER_LATENCY, Multiplier
-from rtl.pipeline import delay
+from rtl.lib.multiplier import MULTIPLIER_LATENCY, Multiplier
+from rtl.lib.pipeline import delay
 
 _AREA = 2 + MULTIPLIER_LATENCY
 """Cycles from choosing four edges to their area."""

@@ -10,8 +10,8 @@ from rtl.boxes.memory import READ, READS_IN_FLIGHT, TABLE_WRITE
 from rtl.boxes.scorer import Scorer
 from rtl.boxes.walker import VISIT, Walker
 from rtl.isa.boxes import BOX_NOTE, CANDIDATE, COUNT_BITS, SCAN, Source
-from rtl.pipeline import Queue, delay
-from rtl.ports import transfer
+from rtl.lib.pipeline import Queue, delay
+from rtl.lib.ports import transfer
 
 
 class Scanner(wiring.Component):

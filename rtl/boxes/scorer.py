@@ -9,8 +9,8 @@ from amaranth.lib.wiring import In, Out
 
 from rtl.boxes.memory import TABLE_WRITE, look_up
 from rtl.boxes.walker import VISIT, Sweep
-from rtl.counting import Divider
 from rtl.isa.boxes import CANDIDATE, COUNT_BITS, LABEL_BITS, SCORE_BITS
+from rtl.lib.counting import Divider
 
 LOGIT = data.StructLayout({"logit": 8, "index": COUNT_BITS, "visit": VISIT})
 

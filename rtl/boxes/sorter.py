@@ -10,8 +10,8 @@ from amaranth.lib.wiring import In, Out
 from rtl.boxes.memory import WRITE
 from rtl.isa.boxes import CANDIDATE, COUNT_BITS, Key
 from rtl.isa.operands import ADDRESS_BITS
-from rtl.ports import transfer
-from rtl.ram import Ram
+from rtl.lib.ports import transfer
+from rtl.lib.ram import Ram
 
 KEY_BITS = 8
 _STAGES = 4

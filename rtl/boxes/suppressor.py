@@ -11,8 +11,8 @@ from rtl.boxes.memory import READ, WRITE
 from rtl.boxes.overlap import Overlap
 from rtl.isa.boxes import BOX_NOTE, COUNT_BITS, LABEL_BITS, MAX_KEPT, THRESHOLD
 from rtl.isa.operands import ADDRESS_BITS
-from rtl.pipeline import count, delay
-from rtl.ram import Ram
+from rtl.lib.pipeline import count, delay
+from rtl.lib.ram import Ram
 
 NODE_BITS = MAX_KEPT.bit_length()
 

@@ -7,7 +7,6 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.boxes.memory import TABLE_WRITE, look_up
-from rtl.ecp5 import DSP_BITS
 from rtl.isa.boxes import (
     BOX,
     CORNER_BITS,
@@ -16,8 +15,9 @@ from rtl.isa.boxes import (
     MOVE_FRACTION_BITS,
     box_layout,
 )
-from rtl.multiplier import MULTIPLIER_LATENCY, Multiplier
-from rtl.pipeline import delay
+from rtl.lib.ecp5 import DSP_BITS
+from rtl.lib.multiplier import MULTIPLIER_LATENCY, Multiplier
+from rtl.lib.pipeline import delay
 
 REFERENCE = box_layout(DSP_BITS)
 GUARD_BITS = 2

@@ -8,9 +8,9 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.boxes.memory import REQUEST
-from rtl.counting import Tally
 from rtl.isa.boxes import COUNT_BITS, LABEL_BITS, SCAN
 from rtl.isa.operands import ADDRESS_BITS
+from rtl.lib.counting import Tally
 
 DELTAS_PER_BOX = 4
 

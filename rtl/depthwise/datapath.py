@@ -12,11 +12,11 @@ from amaranth.lib import data, enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.isa.convolution import DEPTHWISE_CHANNEL, DEPTHWISE_STEPS, DEPTHWISE_TAPS
-from rtl.multiplier import MULTIPLIER_LATENCY, Multiplier
-from rtl.pipeline import Queue, count, delay, forward
-from rtl.ports import transfer, word_layout
-from rtl.ram import Ram
-from rtl.requantise import SCALE_LATENCY, SCALED, scale
+from rtl.lib.multiplier import MULTIPLIER_LATENCY, Multiplier
+from rtl.lib.pipeline import Queue, count, delay, forward
+from rtl.lib.ports import transfer, word_layout
+from rtl.lib.ram import Ram
+from rtl.lib.requantise import SCALE_LATENCY, SCALED, scale
 
 CHANNEL_WORDS = DEPTHWISE_CHANNEL.size // 8
 RESULT_SLOTS = 16

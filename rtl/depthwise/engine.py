@@ -5,15 +5,15 @@ from typing import Any
 from amaranth.hdl import Array, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 
-from rtl.addressing import SIZE_BITS, LineWalker, WindowWalker
 from rtl.depthwise.datapath import CHANNEL_WORDS, ROLE, DepthwiseDatapath, Kind
 from rtl.isa.convolution import DEPTHWISE, DEPTHWISE_TAPS
 from rtl.isa.operands import WINDOW
-from rtl.loops import all_of
-from rtl.pipeline import Skid, assign, fork, forward, handshake
-from rtl.ports import engine_ports, transfer
-from rtl.reader import TaggedReader
-from rtl.requantise import OutputStage
+from rtl.lib.addressing import SIZE_BITS, LineWalker, WindowWalker
+from rtl.lib.loops import all_of
+from rtl.lib.pipeline import Skid, assign, fork, forward, handshake
+from rtl.lib.ports import engine_ports, transfer
+from rtl.lib.reader import TaggedReader
+from rtl.lib.requantise import OutputStage
 
 _KERNEL_LOOPS = ("kernel_column", "kernel_row")
 _KERNEL_BITS = WINDOW["kernel_rows"].width

@@ -13,11 +13,11 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.isa.convolution import POINTWISE_CHANNEL
-from rtl.pipeline import Queue, Stage, assign, count, delay, forward
+from rtl.lib.pipeline import Queue, Stage, assign, count, delay, forward
+from rtl.lib.ports import transfer, word_layout
+from rtl.lib.ram import Ram
+from rtl.lib.requantise import SCALED
 from rtl.pointwise.column import CHANNEL, Accumulator, DotProduct, dot_latency, paired_products
-from rtl.ports import transfer, word_layout
-from rtl.ram import Ram
-from rtl.requantise import SCALED
 
 CHANNEL_WORDS = 8
 """Words that hold a block's ``POINTWISE_CHANNEL`` entries, whatever the lanes."""

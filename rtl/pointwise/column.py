@@ -17,10 +17,10 @@ from amaranth.lib.wiring import In, Out
 
 from rtl.isa.convolution import POINTWISE_CHANNEL
 from rtl.isa.operands import SHIFT_BITS
-from rtl.multiplier import MULTIPLIER_LATENCY, Multiplier
-from rtl.pipeline import delay
-from rtl.ram import Ram
-from rtl.requantise import SCALE_LATENCY, SCALED, scale
+from rtl.lib.multiplier import MULTIPLIER_LATENCY, Multiplier
+from rtl.lib.pipeline import delay
+from rtl.lib.ram import Ram
+from rtl.lib.requantise import SCALE_LATENCY, SCALED, scale
 
 SUM = signed(POINTWISE_CHANNEL["bias"].width)
 CHANNEL = data.StructLayout({"bias": SUM, "shift": SHIFT_BITS})

@@ -6,15 +6,15 @@ from typing import Any
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 
-from rtl.addressing import LineWalker, TileWalker, WindowWalker
 from rtl.isa.convolution import POINTWISE
 from rtl.isa.operands import WINDOW
-from rtl.loops import LoopNest, all_of
-from rtl.pipeline import Pipeline, assign, fork, forward, handshake
+from rtl.lib.addressing import LineWalker, TileWalker, WindowWalker
+from rtl.lib.loops import LoopNest, all_of
+from rtl.lib.pipeline import Pipeline, assign, fork, forward, handshake
+from rtl.lib.ports import engine_ports
+from rtl.lib.reader import TaggedReader
+from rtl.lib.requantise import OutputStage
 from rtl.pointwise.array import CHANNEL_WORDS, ROLE, SystolicArray
-from rtl.ports import engine_ports
-from rtl.reader import TaggedReader
-from rtl.requantise import OutputStage
 
 _TILE_LOOPS = ("block", "kernel_column", "kernel_row")
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from compiler.errors import UserError
 from compiler.job import Segment
-from rtl.link.protocol import BAUD
-from rtl.link.uart import bit_rate
+from rtl.io.link.protocol import BAUD
+from rtl.io.link.uart import bit_rate
 from rtl.system import LEDS
 from sim.board.sdram import CHIP_BYTES, Breach
 from sim.board.top import EmulatedBoard, Fpga

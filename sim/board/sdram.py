@@ -12,8 +12,8 @@ from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.pipeline import delay
-from rtl.sdram.chip import SDRAM_PINS
+from rtl.io.sdram.chip import SDRAM_PINS
+from rtl.lib.pipeline import delay
 
 BANKS, ROW_BITS, COLUMN_BITS = 4, 13, 9
 CHIP_BYTES = 2 * BANKS << ROW_BITS + COLUMN_BITS

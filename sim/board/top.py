@@ -9,8 +9,8 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.config import Target
-from rtl.link.uart import RATE_BITS, Receiver, Transmitter
-from rtl.sdram.chip import SDRAM_PINS, Command
+from rtl.io.link.uart import RATE_BITS, Receiver, Transmitter
+from rtl.io.sdram.chip import SDRAM_PINS, Command
 from rtl.system import LEDS, System
 from sim.board.sdram import SdramModel
 

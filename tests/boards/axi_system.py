@@ -9,7 +9,7 @@ from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles, RisingEdge
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiSlave
 
-from rtl.axi.registers import REGISTERS
+from rtl.io.axi.registers import REGISTERS
 from rtl.isa.encoding import encode_end, encode_run
 from rtl.isa.header import Engine, Status
 from rtl.isa.transfer import TRANSFER

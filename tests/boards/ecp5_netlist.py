@@ -11,9 +11,9 @@ from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from rtl.link.uart import RATE_BITS
-from rtl.pipeline import delay
-from rtl.sdram.chip import SDRAM_PINS
+from rtl.io.link.uart import RATE_BITS
+from rtl.io.sdram.chip import SDRAM_PINS
+from rtl.lib.pipeline import delay
 from rtl.system import LEDS
 
 

@@ -17,7 +17,7 @@ from fpga_rcnn.driver import Board
 from rtl.isa.header import Engine
 from sim.board.emulator import Emulator
 from sim.board.top import Fpga
-from sim.cases import nms
+from sim.cases.boxes import rpn
 from sim.cases.layers import conv, depthwise, pixels
 from tests.boards import ecp5_netlist
 from tests.sim.board.stand_in import serving
@@ -26,7 +26,7 @@ from tests.sim.board.stand_in import serving
 def every_engine():
     rng = random.Random(0)
     torch.manual_seed(0)
-    _, proposals, inputs = nms.rpn(rng, [(2, 2)], 3, top_k=8, limit=4)
+    _, proposals, inputs = rpn(rng, [(2, 2)], 3, top_k=8, limit=4)
     (boxes,) = proposals.outputs
     ops = (
         *proposals.ops,

@@ -16,8 +16,8 @@ from boards.placer.netlist import Arcs, Netlist
 from boards.placer.timing import Timing
 from boards.placer.wires import branches
 from compiler.errors import UserError
-from rtl.multiplier import Multiplier
-from rtl.pipeline import delay
+from rtl.lib.multiplier import Multiplier
+from rtl.lib.pipeline import delay
 from sim.yosys import run_tool
 from tests.sim.board.stand_in import StandIn
 

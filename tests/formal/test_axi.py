@@ -3,9 +3,9 @@
 import pytest
 from amaranth.hdl import Assert, Assume, Signal
 
-from rtl.axi import control, master
-from rtl.axi.bus import PAGE_BITS
-from rtl.ports import BURST_BEATS, transfer
+from rtl.io.axi import control, master
+from rtl.io.axi.bus import PAGE_BITS
+from rtl.lib.ports import BURST_BEATS, transfer
 from tests.formal.mutation import mutated
 from tests.formal.proof import Proof
 

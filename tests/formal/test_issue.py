@@ -8,9 +8,9 @@ from amaranth.hdl import Array, Assert, Assume, Cat, Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In
 
-from rtl import issue, sequencer
+from rtl.core import issue, sequencer
 from rtl.isa.header import COUNT_BITS, HEADER, WORD_BITS, Engine, Opcode
-from rtl.ports import transfer
+from rtl.lib.ports import transfer
 from tests.formal.mutation import mutated
 from tests.formal.proof import Proof
 

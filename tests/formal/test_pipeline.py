@@ -5,8 +5,8 @@ from unittest import mock
 import pytest
 from amaranth.hdl import Assert, Assume, Const, Signal
 
-from rtl import pipeline, ram
-from rtl.ports import transfer
+from rtl.lib import pipeline, ram
+from rtl.lib.ports import transfer
 from tests.formal.mutation import mutated
 from tests.formal.proof import Proof
 

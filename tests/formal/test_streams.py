@@ -4,12 +4,14 @@ import pytest
 from amaranth.hdl import Assert
 from amaranth.lib.wiring import Out
 
-from rtl import anchors, dma, gearbox
+from rtl import anchors
 from rtl.boxes.engine import BoxEngine
+from rtl.core import dma
 from rtl.depthwise import DepthwiseEngine
-from rtl.pipeline import Queue
+from rtl.lib import gearbox
+from rtl.lib.pipeline import Queue
 from rtl.pointwise import PointwiseEngine
-from rtl.roi_pool import PoolEngine
+from rtl.pool import PoolEngine
 from tests.formal.mutation import mutated
 from tests.formal.proof import Proof
 

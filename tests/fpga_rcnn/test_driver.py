@@ -14,8 +14,8 @@ from fpga_rcnn import driver
 from fpga_rcnn.driver import Board
 from fpga_rcnn.link import Link, Request, encode
 from rtl.config import TARGETS
+from rtl.io.link.protocol import Command
 from rtl.isa.header import Engine
-from rtl.link.protocol import Command
 from tests.sim.board import stand_in
 from tests.sim.board.stand_in import TARGET, emulated
 

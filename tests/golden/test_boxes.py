@@ -13,8 +13,8 @@ from torchvision.models.detection.rpn import RegionProposalNetwork
 from compiler.box_lists import PIXEL, pack_boxes, pack_image_size, read_boxes
 from compiler.graph import Quantisation
 from compiler.ops.boxes import Detect, Level, Propose
-from golden.boxes import decode, make_tables
-from golden.nms import Boxes
+from golden.boxes.rcnn import decode, make_tables
+from golden.boxes.suppression import Boxes
 
 PADDED, SIZE = (128, 160), (120, 149)
 

@@ -16,7 +16,7 @@ BREAKS = {
     "depthwise": ("rtl/depthwise/datapath.py", "read_data >= tap", "read_data > tap"),
     "pointwise": ("rtl/pointwise/column.py", "held[n ^ 1]", "held[n]"),
     "anchors": ("rtl/anchors.py", "centre + half", "centre + half + 1"),
-    "roi_pool": ("rtl/roi_pool/cutter.py", ">> 1, -parts))", ">> 1, -parts + 1))"),
+    "roi_pool": ("rtl/pool/cutter.py", ">> 1, -parts))", ">> 1, -parts + 1))"),
     "nms": ("rtl/boxes/overlap.py", "inner > outer", "inner < outer"),
 }
 

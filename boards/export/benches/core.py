@@ -9,9 +9,9 @@ from boards.export.benches.selection import input_shapes, samples_by_kind
 from boards.export.image import image_size
 from compiler.graph import Graph
 from compiler.program import assemble
-from rtl.axi.bus import LITE_ADDRESS_BITS
-from rtl.axi.registers import REGISTER_BITS, REGISTERS
 from rtl.config import Target
+from rtl.io.axi.bus import LITE_ADDRESS_BITS
+from rtl.io.axi.registers import REGISTER_BITS, REGISTERS
 from rtl.isa.transfer import BEAT_BYTES
 from sim.cases import Case
 

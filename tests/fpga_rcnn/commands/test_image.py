@@ -12,8 +12,8 @@ import torch
 import fpga_rcnn
 from compiler.job import Job, Segment, Span
 from fpga_rcnn.cli import main
-from rtl.axi.registers import REGISTERS
 from rtl.config import TARGETS
+from rtl.io.axi.registers import REGISTERS
 from sim.machine import Simulator
 from tests.models import classifier, detector
 

@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 
 from rtl.config import TARGETS
 from rtl.isa.header import Status
-from rtl.ports import BURST_BEATS, CONTROL_PORT, MEMORY_PORT, transfer
+from rtl.lib.ports import BURST_BEATS, CONTROL_PORT, MEMORY_PORT, transfer
 from sim.board.emulator import Emulator
 from sim.board.top import Fpga
 

@@ -1,7 +1,7 @@
 import pytest
 from amaranth.sim import Simulator
 
-from rtl.sdram.chip import Command
+from rtl.io.sdram.chip import Command
 from sim.board import sdram
 from sim.board.sdram import Breach
 

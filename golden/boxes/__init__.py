@@ -1,0 +1,1 @@
+"""The box engine: from logits and deltas to boxes, and their suppression."""

@@ -1,0 +1,176 @@
+"""The on-chip memory that all engines share.
+
+Banks are interleaved word by word. Reads travel on a few buses, which all move in one cycle unless
+two want the same bank; streams that walk consecutive addresses fall into step after one collision.
+Writes are far fewer than reads, and share a single bus.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from rtl.isa.operands import ADDRESS_BITS
+from rtl.lib.pipeline import Queue, Skid, Stage, assign, count, delay, forward
+from rtl.lib.ports import READS_IN_FLIGHT, read_port, transfer, write_layout
+from rtl.lib.ram import Ram
+
+
+class Bank(wiring.Component):
+    """``depth`` words, as block RAMs whose depths are powers of two."""
+
+    READ_LATENCY = 3
+
+    def __init__(self, width: int, depth: int) -> None:
+        self._depth = depth
+        super().__init__(
+            {
+                "write": In(1),
+                "write_address": In(range(depth)),
+                "write_data": In(width),
+                "read_address": In(range(depth)),
+                "read_data": Out(width),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        write_address, word = delay(m, self.write_address), delay(m, self.write_data)
+        chosen, start = None, 0
+        for bits in reversed(range(self._depth.bit_length())):
+            if not self._depth >> bits & 1:
+                continue
+            m.submodules[f"from_{start}"] = ram = Ram(len(word), 1 << bits)
+            writing = delay(
+                m, self.write & (self.write_address[bits:] == start >> bits), reset=True
+            )
+            m.d.comb += ram.store(write_address, word, when=writing)
+            m.d.comb += ram.read_address.eq(self.read_address)
+            found = delay(m, ram.read_data)
+            inside = delay(m, self.read_address[bits:] == start >> bits, 2)
+            chosen = found if chosen is None else Mux(inside, found, chosen)
+            start += 1 << bits
+        m.d.comb += self.read_data.eq(delay(m, chosen))
+        return m
+
+
+class Scratchpad(wiring.Component):
+    """``buses`` gives how many read ports share each bus. Earlier buses and ports go first.
+
+    Each bit of ``throttle`` holds back one port, reads then writes, so that simulations can stall
+    them at random. ``fault`` pulses for an address past the end, and ``active`` for any access.
+    """
+
+    def __init__(
+        self, *, lanes: int, words: int, banks: int, buses: Sequence[int], writers: int
+    ) -> None:
+        self._width, self._words, self._banks, self._buses = lanes * 8, words, banks, buses
+        self._bank_bits = (banks - 1).bit_length()
+        super().__init__(
+            {
+                "reads": In(read_port(lanes)).array(sum(buses)),
+                "writes": In(stream.Signature(write_layout(lanes))).array(writers),
+                "throttle": In(sum(buses) + writers),
+                "fault": Out(1),
+                "active": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        banks = [Bank(self._width, self._words // self._banks) for _ in range(self._banks)]
+        for n, bank in enumerate(banks):
+            m.submodules[f"bank_{n}"] = bank
+        accesses = [self._write_bus(m, banks), *self._read_buses(m, banks)]
+        faults = [delay(m, valid & (at >= self._words), reset=True) for valid, at in accesses]
+        m.d.sync += self.fault.eq(Cat(faults).any())
+        m.d.sync += self.active.eq(Cat(valid for valid, _ in accesses).any())
+        return m
+
+    def _write_bus(self, m: Module, banks: list[Bank]) -> tuple[Value, Value]:
+        # The grant is a register, since writers lie far apart. It passes on whenever another writer
+        # waits: staying with one that has had its only word taken would waste a cycle.
+        grant = Signal(len(self.writes))
+        throttled = self.throttle[len(self.reads) :]
+        offers = Cat(port.valid for port in self.writes)
+        waiting = offers & ~grant & ~throttled
+        m.d.sync += grant.eq(Mux(waiting.any(), _lowest(waiting), grant & ~throttled))
+        m.d.comb += [port.ready.eq(bit) for port, bit in zip(self.writes, grant, strict=True)]
+
+        valid = delay(m, (offers & grant).any(), reset=True)
+        layout = self.writes[0].payload.shape()
+        write = layout(delay(m, _one_of(grant, [port.payload for port in self.writes])))
+        for n, bank in enumerate(banks):
+            m.d.comb += [
+                bank.write.eq(valid & (write.address[: self._bank_bits] == n)),
+                bank.write_address.eq(write.address[self._bank_bits :]),
+                bank.write_data.eq(write.data),
+            ]
+        return valid, write.address
+
+    def _read_buses(self, m: Module, banks: list[Bank]) -> list[tuple[Value, Value]]:
+        accesses: list[tuple[Value, Value]] = []
+        first = 0
+        for number, ports in enumerate(self._buses):
+            bus = Stage(data.StructLayout({"address": ADDRESS_BITS, "port": ports}))
+            m.submodules[f"bus_{number}"] = bus
+            address = bus.o.payload.address
+            bank = address[: self._bank_bits]
+            collides = Cat(valid & (at[: self._bank_bits] == bank) for valid, at in accesses)
+            m.d.comb += bus.o.ready.eq(~collides.any())
+            accesses.append((bus.o.valid, address))
+
+            latency = 1 + Bank.READ_LATENCY
+            word = delay(m, Array(b.read_data for b in banks)[delay(m, bank, latency)])
+            served = Mux(transfer(bus.o), bus.o.payload.port, 0)
+            arrives = delay(m, served, latency + 1, reset=True)
+            requests = [self._port(m, first + n, word, arrives[n]) for n in range(ports)]
+            offers = Cat(r.valid for r in requests) & ~self.throttle[first : first + ports]
+            winner = _lowest(offers)
+            m.d.comb += bus.i.valid.eq(offers.any())
+            m.d.comb += assign(
+                bus.i.payload, address=_one_of(winner, [r.payload for r in requests]), port=winner
+            )
+            m.d.comb += [
+                r.ready.eq(bus.i.ready & won) for r, won in zip(requests, winner, strict=True)
+            ]
+            first += ports
+
+        for n, target in enumerate(banks):
+            row = accesses[-1][1]
+            for valid, at in reversed(accesses[:-1]):
+                row = Mux(valid & (at[: self._bank_bits] == n), at, row)
+            m.d.comb += target.read_address.eq(delay(m, row[self._bank_bits :]))
+        return accesses
+
+    def _port(self, m: Module, number: int, word: Value, arrives: Value) -> stream.Interface:
+        """Buffer one port's addresses, and admit only as many as its replies have room for."""
+        port = self.reads[number]
+        m.submodules[f"addresses_{number}"] = addresses = Skid(ADDRESS_BITS)
+        m.submodules[f"replies_{number}"] = replies = Queue(self._width, READS_IN_FLIGHT)
+        in_flight = Signal(range(READS_IN_FLIGHT + 1))
+        freed = delay(m, transfer(port.data), reset=True)
+        count(m, in_flight, up=transfer(port.address), down=freed)
+        forward(m, replies.o, port.data)
+        m.d.comb += [
+            addresses.i.payload.eq(port.address.payload),
+            addresses.i.valid.eq(port.address.valid & ~in_flight[-1]),
+            port.address.ready.eq(addresses.i.ready & ~in_flight[-1]),
+            replies.i.payload.eq(word),
+            replies.i.valid.eq(arrives),
+        ]
+        return addresses.o
+
+
+def _lowest(bits: Value) -> Value:
+    return Cat(bit & ~bits[:n].any() for n, bit in enumerate(bits))
+
+
+def _one_of(one_hot: Value, values: Sequence[Any]) -> Value:
+    if len(values) == 1:
+        return Value.cast(values[0])
+    return reduce(or_, (Mux(bit, Value.cast(v), 0) for bit, v in zip(one_hot, values, strict=True)))

@@ -1,0 +1,1 @@
+"""Parts that the engines are built from: streams, RAMs, multipliers, loops and requantising."""

@@ -1,0 +1,68 @@
+"""Pipelined multipliers: an ECP5 DSP block, its portable twin, and one built from logic."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, ShapeLike, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from rtl.lib.ecp5 import dsp_product
+from rtl.lib.pipeline import delay
+
+MULTIPLIER_LATENCY = 2
+
+
+class Multiplier(wiring.Component):
+    """``product = a * b``, ``MULTIPLIER_LATENCY`` cycles later, with no stall.
+
+    With ``dsp``, each operand must fit 18 signed bits. Without, it takes no DSP block on an ECP5.
+    A platform says that it is an ECP5 with an ``ecp5_cells`` attribute that is true.
+    """
+
+    def __init__(self, a: ShapeLike, b: ShapeLike, *, dsp: bool = True) -> None:
+        self._dsp = dsp
+        product = (Signal(a) * Signal(b)).shape()
+        super().__init__({"a": In(a), "b": In(b), "product": Out(product)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        if not getattr(platform, "ecp5_cells", False):
+            product = delay(m, delay(m, self.a) * delay(m, self.b))
+        elif self._dsp:
+            product = dsp_product(m, self.a, self.b)
+        else:
+            product = _adders(m, self.a, self.b)
+        m.d.comb += self.product.eq(product)
+        return m
+
+
+def _adders(m: Module, a: Value, b: Value) -> Value:
+    """Long multiplication, two bits of ``b`` to a row."""
+    if len(b) % 2:
+        raise ValueError("a multiplier built from logic needs an even width for b")
+    digits = [b[n : n + 2] for n in range(0, len(b), 2)]
+    if b.shape().signed:
+        digits[-1] = digits[-1].as_signed()
+    rows = [delay(m, _two_rows(a, digit)) for digit in digits]
+    return delay(m, _add_rows(rows, len(a) + len(b)))
+
+
+def _two_rows(a: Value, digit: Value) -> Value:
+    gated = (a & bit.replicate(len(a)) for bit in digit)
+    low, high = (row[: len(a)].as_signed() if a.shape().signed else row for row in gated)
+    upper = low.shift_right(1) - high if digit.shape().signed else low.shift_right(1) + high
+    rows = Cat(low[0], upper)[: len(a) + 2]
+    return rows.as_signed() if upper.shape().signed else rows
+
+
+def _add_rows(rows: list[Value], bits: int) -> Value:
+    """The sum of rows that lie two places apart, which fits in ``bits``."""
+    if len(rows) == 1:
+        return rows[0]
+    half = len(rows) // 2
+    low = _add_rows(rows[:half], bits - 2 * (len(rows) - half))
+    high = _add_rows(rows[half:], bits - 2 * half)
+    # The low bits pass straight through, so that the adder is no wider than it must be.
+    upper = low.shift_right(2 * half) + high
+    total = Cat(low[: 2 * half], upper)[:bits]
+    return total.as_signed() if upper.shape().signed else total

@@ -1,0 +1,5 @@
+"""The pooling engine: RoI max pooling, RoIAlign and sliding windows."""
+
+from rtl.pool.engine import PoolEngine
+
+__all__ = ["PoolEngine"]

@@ -1,5 +1,0 @@
-"""The pooling engine: RoI max pooling, RoIAlign and sliding windows."""
-
-from rtl.roi_pool.engine import PoolEngine
-
-__all__ = ["PoolEngine"]
