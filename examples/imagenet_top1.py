@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 import fpga_rcnn
 from compiler.errors import exit_status
-from fpga_rcnn.images import PICTURE_SUFFIXES, read_image, visible_files
-from fpga_rcnn.zoo import load_named
+from fpga_rcnn.images.reading import PICTURE_SUFFIXES, read_image, visible_files
+from fpga_rcnn.models.zoo import load_named
 
 CALIBRATION_PICTURES = 32
 

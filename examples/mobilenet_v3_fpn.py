@@ -22,9 +22,9 @@ import fpga_rcnn
 from compiler.errors import exit_status
 from fpga_rcnn.datasets.layouts import read_split
 from fpga_rcnn.datasets.samples import Dataset, Sample
-from fpga_rcnn.images import read_image
-from fpga_rcnn.metrics import Found, measure
-from fpga_rcnn.zoo import TO_FLOATS
+from fpga_rcnn.images.reading import read_image
+from fpga_rcnn.measuring.metrics import Found, measure
+from fpga_rcnn.models.zoo import TO_FLOATS
 
 BATCH = 8
 SIDE = 320

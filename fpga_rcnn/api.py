@@ -15,7 +15,7 @@ from compiler.frontend.network import quantise_network
 from compiler.frontend.rcnn import Rcnn
 from compiler.model_file import load_model
 from fpga_rcnn.detector import Detections, Detector, as_pictures
-from fpga_rcnn.devices import find_target
+from fpga_rcnn.driver.runner import find_target
 from fpga_rcnn.network import Network, Result, as_floats
 from rtl.config import DEFAULT_TARGET
 

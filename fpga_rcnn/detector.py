@@ -13,7 +13,7 @@ from compiler.errors import UserError
 from compiler.frontend.framing import Framing
 from compiler.graph import Graph, Shape
 from compiler.ops.boxes import Detect
-from fpga_rcnn.devices import DEFAULT_DEVICE, Run, Runner
+from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
 from fpga_rcnn.network import Compiled, Result, as_floats, total_cycles
 from golden.boxes.rcnn import SCORE_ONE
 

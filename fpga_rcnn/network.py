@@ -14,7 +14,7 @@ from compiler.frontend.network import INPUT, Signature
 from compiler.frontend.values import as_shape
 from compiler.graph import Graph, Shape
 from compiler.model_file import save_model
-from fpga_rcnn.devices import DEFAULT_DEVICE, Run, Runner
+from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
 
 
 class Result(NamedTuple):

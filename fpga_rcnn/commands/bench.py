@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from fpga_rcnn.bench import vela
-from fpga_rcnn.bench.calls import GROWTH, call_times, growth
-from fpga_rcnn.bench.cycles import describe, measure, routed_clock
-from fpga_rcnn.bench.timeline import draw_timeline
-from fpga_rcnn.bench.workloads import HEADLINE, MOBILENET, OTHERS, workload
+from fpga_rcnn.measuring.bench import vela
+from fpga_rcnn.measuring.bench.calls import GROWTH, call_times, growth
+from fpga_rcnn.measuring.bench.cycles import describe, measure, routed_clock
+from fpga_rcnn.measuring.bench.timeline import draw_timeline
+from fpga_rcnn.measuring.bench.workloads import HEADLINE, MOBILENET, OTHERS, workload
 from rtl.config import DEFAULT_TARGET, TARGETS
 
 

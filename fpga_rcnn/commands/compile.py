@@ -7,9 +7,9 @@ from pathlib import Path
 import fpga_rcnn
 from compiler.errors import UserError
 from compiler.frontend.calibration import MAX_SAMPLES, choose_samples
-from fpga_rcnn.images import PICTURE_SUFFIXES, read_image, visible_files
+from fpga_rcnn.images.reading import PICTURE_SUFFIXES, read_image, visible_files
+from fpga_rcnn.models.zoo import load_named
 from fpga_rcnn.network import Compiled
-from fpga_rcnn.zoo import load_named
 from rtl.config import DEFAULT_TARGET, TARGETS
 
 MAX_SIDE = 2016

@@ -15,9 +15,9 @@ from compiler.errors import UserError
 from compiler.files import write_atomically
 from fpga_rcnn.commands.options import add_detector, add_device
 from fpga_rcnn.detector import Detections
-from fpga_rcnn.devices import DEFAULT_DEVICE
-from fpga_rcnn.drawing import draw_detections
-from fpga_rcnn.images import PICTURE_SUFFIXES, read_image, sample_photo, visible_files
+from fpga_rcnn.driver.runner import DEFAULT_DEVICE
+from fpga_rcnn.images.drawing import draw_detections
+from fpga_rcnn.images.reading import PICTURE_SUFFIXES, read_image, sample_photo, visible_files
 from fpga_rcnn.models.loading import load_detector
 
 DEFAULT_OUT = Path("detections")

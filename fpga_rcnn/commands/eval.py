@@ -9,8 +9,8 @@ from functools import partial
 from compiler.errors import UserError
 from fpga_rcnn.commands.options import add_dataset, add_detector, add_device
 from fpga_rcnn.datasets.layouts import HELD_OUT_SPLITS, read_split
-from fpga_rcnn.evaluation import evaluate
-from fpga_rcnn.metrics import Accuracy
+from fpga_rcnn.measuring.evaluation import evaluate
+from fpga_rcnn.measuring.metrics import Accuracy
 from fpga_rcnn.models.loading import load_detector
 
 

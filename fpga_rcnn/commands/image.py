@@ -19,7 +19,7 @@ from compiler.files import write_atomically
 from compiler.graph import Shape
 from fpga_rcnn.api import load
 from fpga_rcnn.detector import Detector, as_pixels
-from fpga_rcnn.images import read_image, sample_photo
+from fpga_rcnn.images.reading import read_image, sample_photo
 from fpga_rcnn.models import SHIPPED_DETECTOR
 from fpga_rcnn.network import Network
 from rtl.config import TARGETS

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from compiler.errors import UserError
-from fpga_rcnn import memory_test
-from fpga_rcnn.devices import find_target
-from fpga_rcnn.driver import Board
+from fpga_rcnn.driver import memory_test
+from fpga_rcnn.driver.board import Board
+from fpga_rcnn.driver.runner import find_target
 from rtl.config import Target
 from sim.check import DEFAULT_SEED, MODULES, cases_of, run_case
 

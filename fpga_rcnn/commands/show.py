@@ -7,9 +7,9 @@ from pathlib import Path
 from compiler.errors import UserError
 from compiler.files import write_atomically
 from fpga_rcnn.commands.options import add_device
-from fpga_rcnn.devices import DEFAULT_DEVICE
-from fpga_rcnn.images import read_image, sample_photo
-from fpga_rcnn.pictures import anchors, bins
+from fpga_rcnn.driver.runner import DEFAULT_DEVICE
+from fpga_rcnn.images.reading import read_image, sample_photo
+from fpga_rcnn.images.show import anchors, bins
 from rtl.config import DEFAULT_TARGET, TARGETS
 
 SUBJECTS = {"anchors": anchors, "bins": bins}

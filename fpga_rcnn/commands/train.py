@@ -22,7 +22,7 @@ from fpga_rcnn import api
 from fpga_rcnn.commands.options import add_dataset
 from fpga_rcnn.datasets.layouts import TRAINING_SPLITS, VALIDATION_SPLITS, find_splits, read_split
 from fpga_rcnn.datasets.samples import Dataset
-from fpga_rcnn.evaluation import detect_in_float, evaluate
+from fpga_rcnn.measuring.evaluation import detect_in_float, evaluate
 from fpga_rcnn.models import SHIPPED_DETECTOR
 from fpga_rcnn.models.faster_rcnn import mobilenet_faster_rcnn
 from fpga_rcnn.models.loading import copy_weights, fit_norms, load_detector

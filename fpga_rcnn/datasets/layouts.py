@@ -9,7 +9,7 @@ from compiler.errors import UserError
 from fpga_rcnn.datasets.coco import read_coco
 from fpga_rcnn.datasets.samples import Dataset
 from fpga_rcnn.datasets.voc import read_voc
-from fpga_rcnn.images import visible_files
+from fpga_rcnn.images.reading import visible_files
 
 WHOLE = "all"
 TRAINING_SPLITS = ("train", "trainval")

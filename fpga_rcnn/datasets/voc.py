@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from compiler.errors import UserError
 from fpga_rcnn.datasets.samples import Annotation, Dataset, Sample, tidy_box, tidy_name
-from fpga_rcnn.images import PICTURE_SUFFIXES, visible_files
+from fpga_rcnn.images.reading import PICTURE_SUFFIXES, visible_files
 
 FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 

@@ -7,7 +7,7 @@ import torch
 from compiler.errors import UserError
 from compiler.graph import Graph
 from compiler.ops.boxes import Anchors
-from fpga_rcnn.devices import DEFAULT_DEVICE, Runner
+from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Runner
 from rtl.config import DEFAULT_TARGET
 from rtl.isa.boxes import ANCHOR_BITS
 

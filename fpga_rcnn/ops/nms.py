@@ -9,7 +9,7 @@ from compiler.box_lists import MAX_SIDE, PIXEL, iou_fraction, pack_boxes, unpack
 from compiler.errors import UserError
 from compiler.graph import Graph
 from compiler.ops.boxes import Nms
-from fpga_rcnn.devices import DEFAULT_DEVICE, Runner, find_target
+from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Runner, find_target
 from golden.boxes.suppression import Boxes, best_first, suppresses
 from rtl.config import DEFAULT_TARGET
 from rtl.isa.boxes import CORNER_BITS, MAX_KEPT

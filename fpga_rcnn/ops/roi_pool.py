@@ -11,7 +11,7 @@ from compiler.errors import UserError
 from compiler.graph import Graph
 from compiler.lowering.layout import cut_evenly
 from compiler.ops.pool import RoiPool, box_list
-from fpga_rcnn.devices import DEFAULT_DEVICE, Runner
+from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Runner
 from rtl.config import DEFAULT_TARGET
 from rtl.isa.pool import MAX_BOX_CELLS
 

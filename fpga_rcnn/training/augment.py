@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torchvision.transforms.functional import to_tensor
 
 from fpga_rcnn.datasets.samples import Sample
-from fpga_rcnn.images import read_image
+from fpga_rcnn.images.reading import read_image
 from fpga_rcnn.models.faster_rcnn import LONG_SIDE
 
 KEPT_SIDE = 480

@@ -13,7 +13,7 @@ from compiler.graph import Graph, Shape
 from compiler.ops.pool import RoiPool
 from compiler.ops.table import Table
 from compiler.program import assemble
-from fpga_rcnn.driver import Board
+from fpga_rcnn.driver.board import Board
 from rtl.isa.header import Engine
 from sim.board.emulator import Emulator
 from sim.board.top import Fpga

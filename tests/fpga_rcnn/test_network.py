@@ -7,7 +7,7 @@ from torch import nn
 
 import fpga_rcnn
 from compiler.errors import UserError
-from fpga_rcnn import devices
+from fpga_rcnn.driver import runner
 from tests.models import Formula, classifier
 
 
@@ -40,14 +40,14 @@ def test_a_saved_network_runs_on_the_rtl_of_any_board(compiled, tmp_path):
 
 def test_hardware_that_differs_from_golden_is_an_error(compiled, monkeypatch):
     _, batch, net = compiled
-    simulator = devices.open_machine("rtl", net.runner.target)
+    simulator = runner.open_machine("rtl", net.runner.target)
 
     class OneBitWrong:
         def run(self, job):
             (content,), counters = simulator.run(job)
             return [bytes([content[0] ^ 1]) + content[1:]], counters
 
-    monkeypatch.setattr(devices, "open_machine", lambda *_: OneBitWrong())
+    monkeypatch.setattr(runner, "open_machine", lambda *_: OneBitWrong())
     with pytest.raises(UserError, match=r"differs from golden in 1 of 5 values"):
         net.run(batch[0], "faulty")
 

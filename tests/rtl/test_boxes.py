@@ -3,7 +3,7 @@ import random
 import pytest
 
 from compiler.box_lists import unpack_boxes
-from fpga_rcnn.devices import Runner
+from fpga_rcnn.driver.runner import Runner
 from rtl.config import TARGETS
 from rtl.isa.header import Engine
 from sim.cases.boxes import head, slowest

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from fpga_rcnn.cli import main
-from fpga_rcnn.images import read_image, sample_photo
+from fpga_rcnn.images.reading import read_image, sample_photo
 from fpga_rcnn.models import SHIPPED_DETECTOR
 
 

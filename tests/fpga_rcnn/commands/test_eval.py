@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from fpga_rcnn.cli import main
-from fpga_rcnn.images import sample_photo
+from fpga_rcnn.images.reading import sample_photo
 from tests.labelled import voc_object, write, write_voc
 
 

@@ -3,7 +3,7 @@ import torch
 from torchvision.transforms.functional import to_tensor
 
 from compiler.errors import UserError
-from fpga_rcnn.images import read_image, sample_photo
+from fpga_rcnn.images.reading import read_image, sample_photo
 from fpga_rcnn.models import SHIPPED_DETECTOR
 from fpga_rcnn.models.faster_rcnn import mobilenet_faster_rcnn
 from fpga_rcnn.models.loading import copy_weights, fit_norms, load_detector

@@ -3,7 +3,7 @@ import zlib
 
 from amaranth.sim import Simulator
 
-from fpga_rcnn.link import decode, encode
+from fpga_rcnn.driver.link import decode, encode
 from rtl.io.link import framing
 from rtl.io.link.protocol import CRC_BYTES, ESCAPE, FLAG
 

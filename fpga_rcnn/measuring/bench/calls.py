@@ -15,10 +15,10 @@ from pathlib import Path
 import fpga_rcnn
 from compiler.ops.boxes import Propose
 from compiler.program import assemble
-from fpga_rcnn.bench.workloads import MOBILENET, Workload, compiled_workload, untrained
 from fpga_rcnn.detector import Detector
-from fpga_rcnn.devices import find_target
-from fpga_rcnn.images import read_image, sample_photo
+from fpga_rcnn.driver.runner import find_target
+from fpga_rcnn.images.reading import read_image, sample_photo
+from fpga_rcnn.measuring.bench.workloads import MOBILENET, Workload, compiled_workload, untrained
 from fpga_rcnn.models import SHIPPED_DETECTOR
 from rtl.config import DEFAULT_TARGET
 

@@ -11,7 +11,7 @@ from torch import nn
 
 import fpga_rcnn
 from fpga_rcnn.cli import main
-from fpga_rcnn.driver import Connection
+from fpga_rcnn.driver.board import Connection
 
 pytestmark = pytest.mark.tools
 BOARD = "ulx3s-25f"

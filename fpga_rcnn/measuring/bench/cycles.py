@@ -7,9 +7,9 @@ from typing import NamedTuple
 from compiler.errors import UserError
 from compiler.job import Counters
 from compiler.program import Program
-from fpga_rcnn.bench.bounds import SYSTOLIC_SIDE, Bounds, bounds, systolic_cycles
-from fpga_rcnn.bench.workloads import Workload
-from fpga_rcnn.devices import Runner
+from fpga_rcnn.driver.runner import Runner
+from fpga_rcnn.measuring.bench.bounds import SYSTOLIC_SIDE, Bounds, bounds, systolic_cycles
+from fpga_rcnn.measuring.bench.workloads import Workload
 
 
 class Measurement(NamedTuple):

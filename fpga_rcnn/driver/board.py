@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from compiler.errors import UserError
 from compiler.job import Counters, Job, Outcome, Segment, Span, check_status
-from fpga_rcnn.link import Link, Reply, Request, unpack
+from fpga_rcnn.driver.link import Link, Reply, Request, unpack
 from rtl.config import Target
 from rtl.io.link.protocol import BLOCK_BYTES, IDENTITY, NAME_BYTES, VERSION, Command, size_bytes
 from rtl.isa.header import Status

@@ -3,7 +3,7 @@ import torch
 from PIL import Image, ImageColor
 
 from fpga_rcnn.detector import Detections
-from fpga_rcnn.drawing import COLOURS, draw_detections, font_for
+from fpga_rcnn.images.drawing import COLOURS, draw_detections, font_for
 
 
 def drawn(name, size=(200, 100), box=(20.0, 40.0, 120.0, 90.0)):

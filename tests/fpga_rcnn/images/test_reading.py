@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from compiler.errors import UserError
-from fpga_rcnn.images import PICTURE_SUFFIXES, read_image, sample_photo, visible_files
+from fpga_rcnn.images.reading import PICTURE_SUFFIXES, read_image, sample_photo, visible_files
 
 
 def palette():

@@ -10,9 +10,9 @@ import serial
 
 from compiler.errors import UserError
 from compiler.job import Job, Segment, Span
-from fpga_rcnn import driver
-from fpga_rcnn.driver import Board
-from fpga_rcnn.link import Link, Request, encode
+from fpga_rcnn.driver import board as driver
+from fpga_rcnn.driver.board import Board
+from fpga_rcnn.driver.link import Link, Request, encode
 from rtl.config import TARGETS
 from rtl.io.link.protocol import Command
 from rtl.isa.header import Engine
@@ -93,7 +93,7 @@ def test_the_real_bit_time():
 
 @pytest.mark.parametrize("direction", ["to_board", "from_board"])
 def test_dropped_corrupted_and_repeated_bytes_change_nothing(port, line, direction, monkeypatch):
-    monkeypatch.setattr("fpga_rcnn.link.QUIET_SECONDS", 0.05)
+    monkeypatch.setattr("fpga_rcnn.driver.link.QUIET_SECONDS", 0.05)
     rng, faults = random.Random(1), []
 
     def damage(byte):
@@ -182,7 +182,7 @@ def test_a_silent_or_babbling_port_is_an_error(line, noise):
 
 
 def test_requests_do_not_pile_up_in_front_of_a_slow_board(line, monkeypatch):
-    monkeypatch.setattr("fpga_rcnn.link.QUIET_SECONDS", 0.001)
+    monkeypatch.setattr("fpga_rcnn.driver.link.QUIET_SECONDS", 0.001)
     near, far = pty.openpty()
     frames = []
     line.to_board = lambda content: frames.append(content) or content

@@ -6,7 +6,7 @@ import torchvision
 from PIL import Image
 
 from compiler.errors import UserError
-from fpga_rcnn.zoo import load_named, read_checkpoint
+from fpga_rcnn.models.zoo import load_named, read_checkpoint
 
 STATE = {"fc.weight": torch.ones(2, 3)}
 

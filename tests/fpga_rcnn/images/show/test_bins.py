@@ -1,6 +1,6 @@
 import torch
 
-from fpga_rcnn.pictures.bins import find_bins
+from fpga_rcnn.images.show.bins import find_bins
 from rtl.config import DEFAULT_TARGET
 
 

@@ -12,7 +12,7 @@ from compiler.errors import UserError
 from compiler.frontend.network import INPUT
 from compiler.graph import Graph, Shape
 from fpga_rcnn.detector import Detector, as_pixels
-from fpga_rcnn.images import read_image, sample_photo
+from fpga_rcnn.images.reading import read_image, sample_photo
 from fpga_rcnn.models import SHIPPED_DETECTOR
 from fpga_rcnn.network import Network
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fpga_rcnn.bench.bounds import bounds, systolic_cycles
+from fpga_rcnn.measuring.bench.bounds import bounds, systolic_cycles
 from rtl.config import TARGETS
 from tests.compiler.graphs import Builder, mobilenet
 

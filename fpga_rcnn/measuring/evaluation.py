@@ -11,8 +11,8 @@ from tqdm import tqdm
 from compiler.errors import UserError
 from fpga_rcnn.datasets.samples import Dataset
 from fpga_rcnn.detector import Detections
-from fpga_rcnn.images import read_image
-from fpga_rcnn.metrics import Accuracy, Found, counts, measure
+from fpga_rcnn.images.reading import read_image
+from fpga_rcnn.measuring.metrics import Accuracy, Found, counts, measure
 
 
 def evaluate(detect: Callable[[Image.Image], Detections], dataset: Dataset) -> Accuracy:

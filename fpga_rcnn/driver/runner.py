@@ -36,7 +36,7 @@ def open_machine(device: str, target: Target) -> Machine:
         from sim.machine import Simulator
 
         return Simulator(target)
-    from fpga_rcnn.driver import Board
+    from fpga_rcnn.driver.board import Board
 
     return Board(device)
 

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fpga_rcnn import memory_test
-from fpga_rcnn.driver import Board
+from fpga_rcnn.driver import memory_test
+from fpga_rcnn.driver.board import Board
 from tests.sim.board.stand_in import emulated
 
 

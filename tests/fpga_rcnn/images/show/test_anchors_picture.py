@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from compiler.errors import UserError
-from fpga_rcnn.pictures.anchors import draw
+from fpga_rcnn.images.show.anchors import draw
 
 
 def drawn(size, cell):

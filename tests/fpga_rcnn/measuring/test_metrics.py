@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from fpga_rcnn.datasets.samples import Annotation, Dataset, Sample
-from fpga_rcnn.metrics import Found, measure
+from fpga_rcnn.measuring.metrics import Found, measure
 
 A, B, C = (0, 0, 10, 10), (20, 20, 30, 30), (50, 50, 60, 60)
 

@@ -1,0 +1,1 @@
+"""Measuring a model: its accuracy, and its speed."""
