@@ -10,10 +10,10 @@ import torch
 from torch import nn
 from torchvision.models.detection import FasterRCNN
 
+from compiler.detectors.rcnn import Rcnn
 from compiler.errors import UserError
-from compiler.frontend.network import quantise_network
-from compiler.frontend.rcnn import Rcnn
 from compiler.model_file import load_model
+from compiler.network import quantise_network
 from fpga_rcnn.detector import Detections, Detector, as_pictures
 from fpga_rcnn.driver.runner import find_target
 from fpga_rcnn.network import Network, Result, as_floats

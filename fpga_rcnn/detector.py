@@ -9,8 +9,8 @@ from PIL import Image
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 from compiler.box_lists import read_boxes
+from compiler.detectors.framing import Framing
 from compiler.errors import UserError
-from compiler.frontend.framing import Framing
 from compiler.graph import Graph, Shape
 from compiler.ops.boxes import Detect
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner

@@ -10,10 +10,10 @@ import torch
 from torch.utils._pytree import tree_map
 
 from compiler.errors import UserError
-from compiler.frontend.network import INPUT, Signature
-from compiler.frontend.values import as_shape
 from compiler.graph import Graph, Shape
 from compiler.model_file import save_model
+from compiler.network import INPUT, Signature
+from compiler.readers.values import as_shape
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import fpga_rcnn
 from compiler.errors import UserError
-from compiler.frontend.calibration import MAX_SAMPLES, choose_samples
+from compiler.quantiser.calibration import MAX_SAMPLES, choose_samples
 from fpga_rcnn.images.reading import PICTURE_SUFFIXES, read_image, visible_files
 from fpga_rcnn.models.zoo import load_named
 from fpga_rcnn.network import Compiled

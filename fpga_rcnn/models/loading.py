@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchvision.models.detection import FasterRCNN
 
 from compiler.errors import UserError
-from compiler.frontend.dequantise import real_parameters
+from compiler.quantiser.dequantise import real_parameters
 from fpga_rcnn.api import load
 from fpga_rcnn.detector import Detector
 

@@ -9,8 +9,8 @@ import torch
 
 import fpga_rcnn
 from compiler.errors import UserError
-from compiler.frontend.network import INPUT
 from compiler.graph import Graph, Shape
+from compiler.network import INPUT
 from fpga_rcnn.detector import Detector, as_pixels
 from fpga_rcnn.images.reading import read_image, sample_photo
 from fpga_rcnn.models import SHIPPED_DETECTOR

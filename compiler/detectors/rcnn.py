@@ -9,20 +9,20 @@ from torch.utils._pytree import tree_map
 from torchvision.models.detection import FasterRCNN
 
 from compiler.box_lists import read_boxes
+from compiler.detectors import rcnn_parts as parts
+from compiler.detectors.framing import IMAGE, IMAGE_SIZE, Framing
+from compiler.detectors.rcnn_parts import DETECTIONS, POOLED, PROPOSALS
 from compiler.errors import UserError
-from compiler.frontend import rcnn_parts as parts
-from compiler.frontend.calibration import calibrate, choose_samples
-from compiler.frontend.fitting import check_fits
-from compiler.frontend.framing import IMAGE, IMAGE_SIZE, Framing
-from compiler.frontend.fusion import fuse, read_through_convolution
-from compiler.frontend.layers import Convolution, Layer, Samples
-from compiler.frontend.network import for_inference
-from compiler.frontend.quantise import Quantiser
-from compiler.frontend.rcnn_parts import DETECTIONS, POOLED, PROPOSALS
-from compiler.frontend.refinement import refine
-from compiler.frontend.tracing import Tracer
-from compiler.frontend.values import Value
+from compiler.float_graph.folding import fuse, read_through_convolution
+from compiler.float_graph.layers import Convolution, Layer, Samples
 from compiler.graph import Graph, Quantisation, Shape
+from compiler.network import for_inference
+from compiler.quantiser.calibration import calibrate, choose_samples
+from compiler.quantiser.fitting import check_fits
+from compiler.quantiser.quantise import Quantiser
+from compiler.quantiser.refinement import refine
+from compiler.readers.tracing import Tracer
+from compiler.readers.values import Value
 from rtl.config import Target
 
 TRACED_SIDE = 512

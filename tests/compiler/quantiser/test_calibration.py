@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import fpga_rcnn
-from compiler.frontend.calibration import choose_samples
+from compiler.quantiser.calibration import choose_samples
 
 
 @pytest.mark.parametrize(

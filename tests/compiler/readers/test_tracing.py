@@ -6,10 +6,10 @@ from torchvision.ops import FrozenBatchNorm2d, SqueezeExcitation
 
 import fpga_rcnn
 from compiler.errors import UserError
-from compiler.frontend.fusion import fuse
-from compiler.frontend.layers import evaluate
-from compiler.frontend.tracing import Tracer
-from compiler.frontend.values import Value
+from compiler.float_graph.folding import fuse
+from compiler.float_graph.layers import evaluate
+from compiler.readers.tracing import Tracer
+from compiler.readers.values import Value
 from tests.models import Formula, with_statistics
 
 MAP = (4, 7, 6)

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compiler.frontend import kernels
-from compiler.frontend.layers import HARDSWISH, Activation, Curve, Elementwise, Excite, Join
-from compiler.frontend.values import Call, Unsupported, Value, as_shape
+from compiler.float_graph.layers import HARDSWISH, Activation, Curve, Elementwise, Excite, Join
+from compiler.readers import kernels
+from compiler.readers.values import Call, Unsupported, Value, as_shape
 
 Operand = Value | Tensor | float
 

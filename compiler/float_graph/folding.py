@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from compiler.frontend.layers import (
+from compiler.float_graph.layers import (
     Activation,
     Affine,
     Convolution,
@@ -15,8 +15,8 @@ from compiler.frontend.layers import (
     Join,
     Layer,
 )
-from compiler.frontend.tracing import Traced
 from compiler.graph import Shape
+from compiler.readers.tracing import Traced
 
 
 def fuse(traced: Traced) -> tuple[list[Layer], list[str]]:

@@ -12,9 +12,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from compiler.frontend.calibration import HEADROOM
-from compiler.frontend.fusion import as_op, needed
-from compiler.frontend.layers import (
+from compiler.float_graph.folding import as_op, needed
+from compiler.float_graph.layers import (
     HARDSWISH,
     Activation,
     Convolution,
@@ -24,6 +23,7 @@ from compiler.frontend.layers import (
     channel_peaks,
     evaluate,
 )
+from compiler.quantiser.calibration import HEADROOM
 
 KNEE = 3.0
 MAX_NOISE = 0.06

@@ -10,10 +10,10 @@ import torch
 from torch import fx, nn
 
 from compiler.errors import UserError
-from compiler.frontend.layers import Elementwise, Layer
-from compiler.frontend.operators import OPERATORS
-from compiler.frontend.values import Call, Unsupported, Value, as_shape
+from compiler.float_graph.layers import Elementwise, Layer
 from compiler.graph import Shape
+from compiler.readers.operators import OPERATORS
+from compiler.readers.values import Call, Unsupported, Value, as_shape
 
 # Two samples, so that the batch's dimension cannot be mistaken for another of size one.
 BATCH = 2

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compiler.frontend.layers import Average, Convolution, Maximum
-from compiler.frontend.values import NO_PADDING, Call, Unsupported, Value, as_shape
+from compiler.float_graph.layers import Average, Convolution, Maximum
+from compiler.readers.values import NO_PADDING, Call, Unsupported, Value, as_shape
 from rtl.isa.operands import WINDOW
 
 MAX_KERNEL = (1 << WINDOW["kernel_rows"].width) - 1

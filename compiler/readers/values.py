@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from compiler.frontend.layers import Layer
+from compiler.float_graph.layers import Layer
 from compiler.graph import Shape
 
 NO_PADDING = (0, 0, 0, 0)

@@ -8,14 +8,14 @@ import torch
 from torch import nn
 
 from compiler.errors import UserError
-from compiler.frontend.calibration import calibrate, choose_samples
-from compiler.frontend.fitting import check_fits
-from compiler.frontend.fusion import fuse
-from compiler.frontend.quantise import Quantiser
-from compiler.frontend.refinement import refine
-from compiler.frontend.tracing import Tracer
-from compiler.frontend.values import Value
+from compiler.float_graph.folding import fuse
 from compiler.graph import Graph
+from compiler.quantiser.calibration import calibrate, choose_samples
+from compiler.quantiser.fitting import check_fits
+from compiler.quantiser.quantise import Quantiser
+from compiler.quantiser.refinement import refine
+from compiler.readers.tracing import Tracer
+from compiler.readers.values import Value
 from rtl.config import Target
 
 INPUT = "input"

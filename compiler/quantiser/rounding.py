@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compiler.frontend.layers import Convolution, Samples
+from compiler.float_graph.layers import Convolution, Samples
 from compiler.ops.convolution import MAX_RESIDUAL_SHIFT, MAX_SHIFT
 
 MAX_WEIGHT = 127

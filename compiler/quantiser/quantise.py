@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from compiler.errors import UserError
-from compiler.frontend.layers import (
+from compiler.float_graph.layers import (
     Activation,
     Average,
     Convolution,
@@ -23,7 +23,6 @@ from compiler.frontend.layers import (
     evaluate,
     keep_only,
 )
-from compiler.frontend.rounding import MAX_WEIGHT, round_convolution
 from compiler.graph import Graph, Op, Quantisation
 from compiler.ops.convolution import (
     MAX_SHIFT,
@@ -36,6 +35,7 @@ from compiler.ops.convolution import (
 )
 from compiler.ops.pool import MaxPool
 from compiler.ops.table import Table
+from compiler.quantiser.rounding import MAX_WEIGHT, round_convolution
 
 MAX_OUTPUT_ERROR = 0.5
 """An output whose relative error is above this no longer tracks the float model."""

@@ -3,7 +3,7 @@ import torch
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from compiler.box_lists import pack_image_size
-from compiler.frontend.framing import IMAGE, IMAGE_SIZE, Framing
+from compiler.detectors.framing import IMAGE, IMAGE_SIZE, Framing
 
 MEAN = [0.485, 0.456, 0.406]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from compiler.errors import UserError
-from compiler.frontend.layers import Activation, Affine, Excite, Layer, Maximum
+from compiler.float_graph.layers import Activation, Affine, Excite, Layer, Maximum
 from rtl.config import Target
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from compiler.errors import UserError
-from compiler.frontend.layers import (
+from compiler.float_graph.layers import (
     Activation,
     Affine,
     Average,

@@ -2,7 +2,7 @@ import torch
 from torch.nn.utils import fuse_conv_bn_eval
 
 import fpga_rcnn
-from compiler.frontend.dequantise import real_parameters
+from compiler.quantiser.dequantise import real_parameters
 from tests.models import classifier
 
 

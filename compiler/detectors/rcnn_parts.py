@@ -9,11 +9,11 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign, RoIAlign, RoIPool
 
-from compiler.frontend.framing import IMAGE, IMAGE_SIZE
-from compiler.frontend.tracing import Tracer
+from compiler.detectors.framing import IMAGE, IMAGE_SIZE
 from compiler.graph import Quantisation
 from compiler.ops.boxes import Detect, Level, Propose
 from compiler.ops.pool import RoiAlign, RoiOp, RoiPool
+from compiler.readers.tracing import Tracer
 
 PROPOSALS = "rpn"
 POOLED = "roi_heads.box_roi_pool"

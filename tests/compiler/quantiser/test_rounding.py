@@ -1,8 +1,8 @@
 import torch
 
-from compiler.frontend.layers import Convolution
-from compiler.frontend.rounding import round_convolution
+from compiler.float_graph.layers import Convolution
 from compiler.ops.convolution import Conv, Depthwise
+from compiler.quantiser.rounding import round_convolution
 
 ZERO = torch.zeros(1)
 

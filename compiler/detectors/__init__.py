@@ -1,0 +1,1 @@
+"""What a detector has beyond its layers: its way with pictures, and its boxes."""
