@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable
-from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +17,8 @@ PICTURE_SUFFIXES = frozenset(
 
 
 def sample_photo() -> Path:
-    """NASA's public-domain portrait of Eileen Collins, which scikit-image installs."""
-    return Path(str(distribution("scikit-image").locate_file("skimage/data/astronaut.png")))
+    """NASA's public-domain portrait of Eileen Collins."""
+    return Path(__file__).with_name("astronaut.png")
 
 
 def read_image(path: Path | str) -> Image.Image:
