@@ -11,7 +11,7 @@ from pathlib import Path
 
 from boards import flow
 from boards.board import BoardDefinition, board_names, find_board
-from compiler.errors import UserError, exit_status
+from compiler.errors import UserError, run_command
 from compiler.files import write_atomically
 from rtl.config import DEFAULT_TARGET, Target
 from sim.check import require_pass
@@ -51,7 +51,8 @@ def build(name: str, board: BoardDefinition, out: Path) -> Path:
     return out / flow.BITSTREAM
 
 
-def _run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int:
+    """Check the RTL, then build a bitstream."""
     board = find_board(args.board)
     if args.seed is not None:
         board = dataclasses.replace(board, seed=args.seed)
@@ -65,10 +66,7 @@ def _run(args: argparse.Namespace) -> int:
     return 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m boards.build", description="Check the RTL, then build a bitstream."
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--board", default=DEFAULT_TARGET, help=f"{', '.join(board_names())} (default: %(default)s)"
     )
@@ -77,8 +75,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--seed", type=int, help="for placement (default: the board's own)")
     parser.add_argument("--program", action="store_true", help=f"then load it with {LOADER}")
-    args = parser.parse_args(argv)
-    return exit_status(lambda: _run(args))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("boards.build", add_arguments, run, argv)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from boards.export.modules import BENCH_FOLDER, module_files, modules_of
-from compiler.errors import UserError, exit_status
+from compiler.errors import UserError, run_command
 from compiler.files import write_atomically
 from rtl.config import DEFAULT_TARGET, TARGETS, Target
 from sim.check import MODULES, require_pass
@@ -35,16 +35,13 @@ def export(modules: Sequence[str], target: Target, folder: Path) -> None:
     print(f"wrote a test bench for each module to {folder / BENCH_FOLDER}")
 
 
-def _run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int:
+    """Check modules against golden, then write each as DIR/rcnn_MODULE.v."""
     export(args.modules, TARGETS[args.board], args.out or Path("build", args.board, "verilog"))
     return 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m boards.verilog",
-        description="Check modules against golden, then write each as DIR/rcnn_MODULE.v.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "modules", nargs="*", metavar="MODULE", help=f"{', '.join(MODULES)} (default: all)"
     )
@@ -55,8 +52,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         help="whose core to write (default: %(default)s)",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: build/BOARD/verilog")
-    args = parser.parse_args(argv)
-    return exit_status(lambda: _run(args))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("boards.verilog", add_arguments, run, argv)
 
 
 if __name__ == "__main__":

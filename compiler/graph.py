@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from compiler.errors import UserError
+from compiler.errors import HardwareError
 
 
 class Shape(NamedTuple):
@@ -82,7 +82,7 @@ class Graph:
             got, wanted = results[name], values[name]
             if len(wrong := (got != wanted).nonzero()):
                 channel, row, column = first = tuple(wrong[0].tolist())
-                raise UserError(
+                raise HardwareError(
                     f"the hardware differs from golden in {len(wrong)} of {wanted.numel()} values "
                     f"of {name!r}: channel {channel}, row {row}, column {column} is "
                     f"{int(got[first])}, not {int(wanted[first])}"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from compiler.errors import UserError
+from compiler.errors import HardwareError
 from rtl.config import Target
 from rtl.isa.header import Engine, Status
 
@@ -57,9 +57,9 @@ class Outcome(NamedTuple):
 def check_status(status: int) -> None:
     """Raise unless the core stopped at the end of its program."""
     if status != Status.OK:
-        raise UserError(f"the core stopped with status {status}, {Status(status).name}")
+        raise HardwareError(f"the core stopped with status {status}, {Status(status).name}")
 
 
 class Machine(Protocol):
     def run(self, job: Job) -> Outcome:
-        """Run to completion. A core that stops with a fault is a ``UserError``."""
+        """Run to completion. A core that stops with a fault is a ``HardwareError``."""

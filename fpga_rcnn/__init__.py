@@ -4,13 +4,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from compiler.errors import UserError
+    from compiler.errors import HardwareError, UserError
     from fpga_rcnn import ops
     from fpga_rcnn.api import compile, load
     from fpga_rcnn.detector import Detections, Detector
     from fpga_rcnn.network import Network, Result
 
-__all__ = ["Detections", "Detector", "Network", "Result", "UserError", "compile", "load", "ops"]
+__all__ = [
+    "Detections",
+    "Detector",
+    "HardwareError",
+    "Network",
+    "Result",
+    "UserError",
+    "compile",
+    "load",
+    "ops",
+]
 
 
 def __getattr__(name: str) -> Any:

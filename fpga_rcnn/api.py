@@ -11,7 +11,7 @@ from torch import nn
 from torchvision.models.detection import FasterRCNN
 
 from compiler.detectors.rcnn import Rcnn
-from compiler.errors import UserError
+from compiler.errors import HardwareError, UserError
 from compiler.model_file import load_model
 from compiler.network import quantise_network
 from fpga_rcnn.detector import Detections, Detector, as_pictures
@@ -19,7 +19,16 @@ from fpga_rcnn.driver.runner import find_target
 from fpga_rcnn.network import Network, Result, as_floats
 from rtl.config import DEFAULT_TARGET
 
-__all__ = ["Detections", "Detector", "Network", "Result", "UserError", "compile", "load"]
+__all__ = [
+    "Detections",
+    "Detector",
+    "HardwareError",
+    "Network",
+    "Result",
+    "UserError",
+    "compile",
+    "load",
+]
 
 
 def compile(

@@ -17,7 +17,12 @@ COMMANDS = {
     "emulate": "simulate a board at its pins, behind a serial port",
     "selftest": "test a board's memory and engines",
     "image": "write a model's memory image for a bare-metal or PYNQ host",
+    "check": "check each hardware module against golden",
+    "verilog": "write the hardware as Verilog, for other toolchains",
+    "build": "build a board's bitstream",
 }
+ELSEWHERE = {"check": "sim.check", "verilog": "boards.verilog", "build": "boards.build"}
+"""The modules of commands that are not in ``fpga_rcnn.commands``."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if arguments[:1] == [name]:
-            command = importlib.import_module(f"fpga_rcnn.commands.{name}")
+            command = importlib.import_module(ELSEWHERE.get(name, f"fpga_rcnn.commands.{name}"))
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
     args = parser.parse_args(arguments)

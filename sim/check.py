@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from compiler.errors import UserError, exit_status
+from compiler.errors import HardwareError, UserError, run_command
 from compiler.graph import Shape
 from compiler.job import Machine
 from compiler.program import assemble
@@ -49,7 +49,7 @@ def cases_of(module: str, target: Target, seed: int) -> Iterator[Case]:
 
 
 def run_case(case: Case, target: Target, machine: Machine) -> tuple[int, int]:
-    """The values compared and the cycles taken. A difference from golden is a ``UserError``."""
+    """The values compared and the cycles taken. A difference from golden is a ``HardwareError``."""
     shapes = {name: Shape(*value.shape) for name, value in case.inputs.items()}
     results, counters = assemble(case.graph, shapes, target).run(machine, case.inputs)
     case.graph.verify(case.inputs, results)
@@ -67,7 +67,7 @@ def check(
     for case in cases_of(module, target, seed):
         try:
             values, cycles = run_case(case, target, machine)
-        except UserError as error:
+        except (UserError, HardwareError) as error:
             verdict.failure = f"{module}, case {case.name!r}, seed {seed}: {error}"
             break
         verdict.cases += 1
@@ -82,7 +82,7 @@ def check(
 def _record(case: Case, target: Target, seed: int, vcd: Path) -> None:
     vcd.write_text("")
     machine = Simulator(target, seed, vcd=vcd)
-    with suppress(UserError):  # The verdict already holds it.
+    with suppress(UserError, HardwareError):  # The verdict already holds it.
         run_case(case, target, machine)
     machine.close()
     print(f"wrote the waveform of case {case.name!r} to {vcd}", file=sys.stderr)
@@ -108,11 +108,10 @@ def require_pass(
         if verdict.failure:
             failures.append(verdict.failure)
     if failures:
-        raise UserError("check failed: " + "; ".join(failures))
+        raise HardwareError("check failed: " + "; ".join(failures))
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m sim.check", description=__doc__)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("modules", nargs="*", metavar="MODULE", help=", ".join(MODULES))
     parser.add_argument("--board", choices=TARGETS, default=DEFAULT_TARGET)
     parser.add_argument("--seed", type=int, default=DEFAULT_SEED)
@@ -124,7 +123,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         metavar="FILE",
         help="write the waveform of the first failing case, or else of the last",
     )
-    args = parser.parse_args(argv)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Check each hardware module against golden, with random stalls."""
     for module in set(args.modules) - set(MODULES):
         raise UserError(f"no module {module!r}; there are {', '.join(MODULES)}")
     if args.seed < 0:
@@ -133,5 +135,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command("sim.check", add_arguments, run, argv)
+
+
 if __name__ == "__main__":
-    sys.exit(exit_status(main))
+    sys.exit(main())

@@ -39,7 +39,7 @@ def _command(tool: str) -> Sequence[str]:
     if tool in _YOWASP:
         package, function = _YOWASP[tool]
         script = f"import sys, {package}; sys.exit({package}.{function}(sys.argv[1:]))"
-        return sys.executable, "-c", script
+        return sys.executable, "-P", "-c", script
     if shutil.which(tool) is None:
         raise UserError(f"{tool} is not installed, or not on the PATH")
     return (tool,)

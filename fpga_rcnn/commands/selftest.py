@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 from itertools import islice
 
-from compiler.errors import UserError
+from compiler.errors import HardwareError, UserError
 from fpga_rcnn.driver import memory_test
 from fpga_rcnn.driver.board import Board
 from fpga_rcnn.driver.runner import find_target
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         if failure:
             failed.append(test)
     if failed:
-        raise UserError(f"the self-test failed: {', '.join(failed)}")
+        raise HardwareError(f"the self-test failed: {', '.join(failed)}")
     return 0
 
 
@@ -48,7 +48,7 @@ def _results(board: Board, target: Target, *, all_memory: bool) -> Iterator[tupl
         try:
             for case in cases:
                 run_case(case, target, board)
-        except UserError as error:
+        except (UserError, HardwareError) as error:
             yield module, f"case {case.name!r}: {error}"
         else:
             if cases:

@@ -48,7 +48,7 @@ def test_hardware_that_differs_from_golden_is_an_error(compiled, monkeypatch):
             return [bytes([content[0] ^ 1]) + content[1:]], counters
 
     monkeypatch.setattr(runner, "open_machine", lambda *_: OneBitWrong())
-    with pytest.raises(UserError, match=r"differs from golden in 1 of 5 values"):
+    with pytest.raises(fpga_rcnn.HardwareError, match=r"differs from golden in 1 of 5 values"):
         net.run(batch[0], "faulty")
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from compiler.errors import UserError
+from compiler.errors import HardwareError
 from compiler.graph import Shape
 from compiler.job import Job, Segment
 from compiler.program import assemble
@@ -60,7 +60,7 @@ def move(engine, **fields):
 )
 def test_a_fault_stops_the_core_and_the_next_program_runs(machine, code, status):
     resident = (Segment(0, code + encode_end()),)
-    with pytest.raises(UserError, match=status):
+    with pytest.raises(HardwareError, match=status):
         machine.run(Job(target=TARGET, resident=resident, inputs=(), entry=0, outputs=()))
     assert run_case(block(0), TARGET, machine)
 

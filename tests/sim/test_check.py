@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -5,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from compiler.errors import UserError
 from compiler.ops.convolution import Depthwise
 from rtl.config import DEFAULT_TARGET, TARGETS
 from sim.check import MODULES, check, main
@@ -28,7 +28,7 @@ def test_each_module_equals_golden(module):
     assert verdict.cases > 0
 
 
-def test_a_mismatch_names_the_module_the_element_and_the_seed(monkeypatch):
+def test_a_mismatch_names_the_module_the_element_and_the_seed(monkeypatch, capsys):
     golden = Depthwise.golden
 
     def off_by_one(op, source):
@@ -37,13 +37,22 @@ def test_a_mismatch_names_the_module_the_element_and_the_seed(monkeypatch):
         return result
 
     monkeypatch.setattr(Depthwise, "golden", off_by_one)
-    with pytest.raises(UserError, match=r"depthwise, .*seed 9: .*channel 2, row 0, column 0"):
-        main(["depthwise", "--seed", "9"])
+    assert main(["depthwise", "--seed", "9"]) == 1
+    assert re.search(r"depthwise, .*seed 9: .*channel 2, row 0, column 0", capsys.readouterr().err)
 
 
-def test_an_unknown_module_is_named():
-    with pytest.raises(UserError, match="'dephtwise'"):
-        main(["dephtwise"])
+def test_an_unknown_module_is_named(capsys):
+    assert main(["dephtwise"]) == 1
+    assert "'dephtwise'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["check", "verilog", "build"])
+def test_the_users_own_folders_do_not_shadow_ours(command, tmp_path):
+    for package in "rtl", "sim", "boards":
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "__init__.py").write_text("raise SystemExit('shadowed')")
+    words = [Path(sys.executable).with_name("fpga-rcnn"), command, "--help"]
+    assert "--board" in subprocess.check_output(words, cwd=tmp_path, text=True)
 
 
 @pytest.mark.tools

@@ -8,7 +8,7 @@ import random
 import pytest
 import serial
 
-from compiler.errors import UserError
+from compiler.errors import HardwareError, UserError
 from compiler.job import Job, Segment, Span
 from fpga_rcnn.driver import board as driver
 from fpga_rcnn.driver.board import Board
@@ -138,7 +138,7 @@ def test_memory_is_refused_while_a_program_runs_and_the_next_host_waits(port):
 
 
 def test_a_fault_is_named_and_needs_no_reset(port):
-    with pytest.raises(UserError, match=r"(?i)deadlock"):
+    with pytest.raises(HardwareError, match=r"(?i)deadlock"):
         run(port, resident=(), entry=stand_in.FAULTS_AT)
     assert run(port).outputs == ANSWER
 
