@@ -7,7 +7,7 @@ own, so one graph serves every input size and every board.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,16 +22,33 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Quantisation:
-    """Byte ``q`` stands for the real number ``(q - zero) * scale``."""
+    """Byte ``q`` stands for the real number ``(q - zero) * scale``.
 
-    scale: float
-    zero: int
+    Either may be a tuple, with an entry for each channel.
+    """
+
+    scale: Any
+    zero: Any
+
+    @property
+    def scales(self) -> torch.Tensor:
+        """Shaped to multiply a value of (channels, rows, columns)."""
+        return _by_channel(self.scale)
+
+    @property
+    def zeros(self) -> torch.Tensor:
+        return _by_channel(self.zero)
 
     def quantise(self, real: torch.Tensor) -> torch.Tensor:
-        return (real / self.scale + self.zero).round().clamp(0, 255).to(torch.uint8)
+        return (real / self.scales + self.zeros).round().clamp(0, 255).to(torch.uint8)
 
     def dequantise(self, quantised: torch.Tensor) -> torch.Tensor:
-        return (quantised.float() - self.zero) * self.scale
+        return (quantised.float() - self.zeros) * self.scales
+
+
+def _by_channel(numbers: float | tuple[float, ...]) -> torch.Tensor:
+    tensor = torch.tensor(numbers, dtype=torch.float32)
+    return tensor.view(-1, 1, 1) if tensor.dim() else tensor
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 
+@torch.autocast("cpu", enabled=False)
 def pointwise(
     source: torch.Tensor,
     zeros: torch.Tensor,
@@ -13,21 +14,30 @@ def pointwise(
     bias: torch.Tensor,
     stride: int,
     padding: Sequence[int],
+    dilation: int = 1,
+    groups: int = 1,
 ) -> torch.Tensor:
-    """The int32 sums of a dense convolution of ``source - zeros``, which is padded with 0."""
-    channels, _, kernel_rows, kernel_columns = weight.shape
+    """The int32 sums of a convolution of ``source - zeros``, which is padded with 0."""
     # Whole numbers are exact in float32 up to 2**24, which 512 products cannot pass.
     terms = 512
     centred = functional.pad(source.float() - zeros.view(-1, 1, 1), list(padding))
-    windows = centred.unfold(1, kernel_rows, stride).unfold(2, kernel_columns, stride)
-    rows, columns = windows.shape[1:3]
-    patches = windows.permute(0, 3, 4, 1, 2).reshape(-1, rows * columns)
-    sums = bias.view(-1, 1)
-    for weights, values in zip(
-        weight.flatten(1).split(terms, 1), patches.split(terms), strict=True
-    ):
+    seen = windows(centred, weight.shape[2:], stride, dilation)
+    rows, columns = seen.shape[-2:]
+    patches = seen.reshape(groups, -1, rows * columns)
+    matrices = weight.reshape(groups, len(weight) // groups, -1)
+    sums = bias.view(groups, -1, 1)
+    for weights, values in zip(matrices.split(terms, 2), patches.split(terms, 1), strict=True):
         sums = sums + (weights.float() @ values).int()
-    return sums.view(channels, rows, columns)
+    return sums.view(-1, rows, columns)
+
+
+def windows(
+    source: torch.Tensor, kernel: Sequence[int], stride: int, dilation: int
+) -> torch.Tensor:
+    """A view of (channels, kernel rows, kernel columns, rows, columns)."""
+    for axis, size in enumerate(kernel, 1):
+        source = source.unfold(axis, (size - 1) * dilation + 1, stride)
+    return source[..., ::dilation, ::dilation].permute(0, 3, 4, 1, 2)
 
 
 def upsample(source: torch.Tensor, size: Sequence[int]) -> torch.Tensor:

@@ -2,6 +2,11 @@
 
 import torch
 
+SEGMENT = 64
+"""The steps between two knots of a curve."""
+REACH = 1 << 14
+"""A curve's argument saturates this many steps from zero."""
+
 
 def requantise(
     sums: torch.Tensor, shift: torch.Tensor, offset: torch.Tensor | int, low: int, high: int
@@ -14,3 +19,23 @@ def requantise(
     exact = torch.float32 if isinstance(offset, int) else torch.float64
     scaled = sums.to(exact) * (0.5 ** shift.to(exact)).view(-1, 1, 1)
     return scaled.add_(0.5).floor_().add_(offset).clamp_(low, high).to(torch.uint8)
+
+
+def activate(
+    sums: torch.Tensor, shift: torch.Tensor, knots: torch.Tensor, rectify: bool
+) -> torch.Tensor:
+    """A piecewise linear function of each sum over ``2**shift``, rounded half up.
+
+    ``knots`` are evenly spread about zero, and the function is flat beyond them. With ``rectify``
+    the argument's positive part is added, so the knots need only hold how a function such as SiLU
+    differs from ReLU.
+    """
+    shift = shift.int().view(-1, 1, 1)
+    steps = ((sums + (1 << shift >> 1)) >> shift).clamp_(-REACH, REACH - 1)
+    everywhere = torch.arange(-REACH, REACH)
+    half = (len(knots) - 1) * SEGMENT // 2
+    place = everywhere.clamp(-half, half - 1) + half
+    left, right = knots[place // SEGMENT].long(), knots[place // SEGMENT + 1].long()
+    results = left + ((right - left) * (place % SEGMENT) + SEGMENT // 2) // SEGMENT
+    results += everywhere.clamp(min=0) * rectify
+    return results.int().index_select(0, (steps + REACH).flatten()).view(sums.shape)

@@ -15,7 +15,8 @@ from compiler.lowering.pixels import Patches, wants_patches
 from compiler.lowering.pointwise import ConvStep
 from compiler.lowering.step import Step
 from compiler.ops.boxes import Anchors, Detect, Nms, Propose
-from compiler.ops.convolution import ChannelScale, Concat, Conv, Depthwise, GlobalAverage
+from compiler.ops.convolution import ChannelScale, Conv, Depthwise, GlobalAverage
+from compiler.ops.moves import Concat
 from compiler.ops.pool import MaxPool, RoiAlign, RoiPool
 from compiler.ops.table import Table
 from rtl.config import CoreConfig

@@ -12,7 +12,7 @@ from compiler.errors import UserError
 from compiler.graph import Op, Shape
 from golden.depthwise import depthwise
 from golden.pointwise import pointwise, upsample
-from golden.requantise import requantise
+from golden.requantise import activate, requantise
 from rtl.isa.convolution import DEPTHWISE_CHANNEL, POINTWISE_CHANNEL
 from rtl.isa.operands import SHIFT_BITS
 
@@ -49,15 +49,29 @@ class Kernel(Requantised):
     stride: int = 1
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)
     """Left, right, top, bottom."""
+    dilation: int = 1
+    curve: torch.Tensor | None = None
+    """int16 knots of an activation function, which the shifted sum goes through unclamped."""
+    rectify: bool = False
+    """Whether the curve is added to a ReLU."""
+    curve_shift: torch.Tensor | None = None
+    """uint8, for each output channel: the shift from the curve's result to the output."""
 
     def shape(self, *inputs: Shape) -> Shape:
-        channels, _, kernel_rows, kernel_columns = self.weight.shape
+        channels = len(self.weight)
+        kernel_rows, kernel_columns = ((n - 1) * self.dilation + 1 for n in self.weight.shape[2:])
         left, right, top, bottom = self.padding
         rows = (inputs[0].rows + top + bottom - kernel_rows) // self.stride + 1
         columns = (inputs[0].columns + left + right - kernel_columns) // self.stride + 1
         if min(rows, columns) < 1:
             raise UserError(f"{self.name}: the input is smaller than its kernel")
         return Shape(channels, rows, columns)
+
+    def _finish(self, sums: torch.Tensor, addend: torch.Tensor | int = 0) -> torch.Tensor:
+        if self.curve is None or self.curve_shift is None:
+            return self._output(sums, self.shift, addend)
+        curved = activate(sums, self.shift, self.curve, self.rectify)
+        return self._output(curved, self.curve_shift, addend)
 
     def _largest_sum(self) -> int:
         return int((self.weight.long().abs().sum((1, 2, 3)) * 255 + self.bias.long().abs()).max())
@@ -70,6 +84,7 @@ class Conv(Kernel):
     The residual's scale is the output's times ``2**residual_shift``.
     """
 
+    groups: int = 1
     channel_zeros: tuple[int, ...] = ()
     """For a layer that reads pixels: each channel's zero point, in place of ``input_zero``."""
     residual_zero: int = 0
@@ -82,12 +97,21 @@ class Conv(Kernel):
 
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
         zeros = torch.tensor(self.channel_zeros or (self.input_zero,))
-        sums = pointwise(inputs[0], zeros, self.weight, self.bias, self.stride, self.padding)
+        sums = pointwise(
+            inputs[0],
+            zeros,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.groups,
+        )
         if len(inputs) == 1:
-            return self._output(sums, self.shift)
+            return self._finish(sums)
         residual = upsample(inputs[1], sums.shape[1:]) if self.upsample else inputs[1]
         addend = (residual.int() - self.residual_zero) * 2**self.residual_shift
-        return self._output(sums, self.shift, addend)
+        return self._finish(sums, addend)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -97,9 +121,15 @@ class Depthwise(Kernel):
 
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
         sums = depthwise(
-            inputs[0], self.input_zero, self.weight, self.bias, self.stride, self.padding
+            inputs[0],
+            self.input_zero,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            self.dilation,
         )
-        return self._output(sums, self.shift)
+        return self._finish(sums)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -113,6 +143,20 @@ class ChannelScale(Requantised):
 
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
         products = (inputs[0].int() - self.input_zero) * inputs[1].int()
+        return self._output(products, torch.tensor([self.shift]))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Product(Requantised):
+    """The product of two maps of one shape. The second's bytes are read as -128 to 127."""
+
+    shift: int
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return inputs[0]
+
+    def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
+        products = (inputs[0].int() - self.input_zero) * inputs[1].view(torch.int8).int()
         return self._output(products, torch.tensor([self.shift]))
 
 
@@ -142,14 +186,3 @@ class GlobalAverage(Requantised):
         weight, shift = self.multiplier(Shape(*inputs[0].shape))
         sums = (inputs[0].int() - self.input_zero).sum((1, 2), keepdim=True) * weight
         return self._output(sums, torch.tensor([shift]))
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Concat(Op):
-    """Channel concatenation of values that share one quantisation."""
-
-    def shape(self, *inputs: Shape) -> Shape:
-        return inputs[0]._replace(channels=sum(shape.channels for shape in inputs))
-
-    def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return torch.cat(inputs)

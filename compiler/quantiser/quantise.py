@@ -27,12 +27,12 @@ from compiler.graph import Graph, Op, Quantisation
 from compiler.ops.convolution import (
     MAX_SHIFT,
     ChannelScale,
-    Concat,
     Conv,
     Depthwise,
     GlobalAverage,
     Kernel,
 )
+from compiler.ops.moves import Concat
 from compiler.ops.pool import MaxPool
 from compiler.ops.table import Table
 from compiler.quantiser.rounding import MAX_WEIGHT, round_convolution

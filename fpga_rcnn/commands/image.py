@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     if isinstance(model, Network):
         for tensor in layout["inputs"] + layout["outputs"]:
             meaning = model.graph.quantisation[tensor["name"]]
-            tensor |= {"scale": meaning.scale, "zero": meaning.zero}
+            tensor |= {"scale": meaning.scales.tolist(), "zero": meaning.zeros.int().tolist()}
 
     files = {
         "image.bin": memory_image(program, job),

@@ -29,3 +29,7 @@ def add_dataset(parser: argparse.ArgumentParser, default_split: str) -> None:
         "dataset", type=Path, help="a folder in VOC or COCO layout, or a COCO JSON file"
     )
     parser.add_argument("--split", help=f"default: {default_split}, or the only one")
+
+
+def add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace what is at --out")

@@ -9,6 +9,12 @@ from amaranth.lib import data
 ADDRESS_BITS = 16
 SHIFT_BITS = 4
 
+CURVE_SEGMENTS = 32
+KNOT_BITS = 12
+RISE_BITS = 8
+"""A curve's knots, and the rise from each to the next, are signed numbers of these widths."""
+CURVE_SHIFT_BITS = 3
+
 VIEW = data.StructLayout(
     {
         "address": ADDRESS_BITS,

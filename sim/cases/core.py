@@ -4,7 +4,8 @@ import random
 from collections.abc import Iterator
 
 from compiler.graph import Op
-from compiler.ops.convolution import Concat, GlobalAverage
+from compiler.ops.convolution import GlobalAverage
+from compiler.ops.moves import Concat
 from rtl.config import CoreConfig
 from sim.cases import Case
 from sim.cases.layers import conv, depthwise, pixels

@@ -6,7 +6,8 @@ import random
 import torch
 
 from compiler.graph import Graph, Shape
-from compiler.ops.convolution import ChannelScale, Concat, Conv, Depthwise, GlobalAverage
+from compiler.ops.convolution import ChannelScale, Conv, Depthwise, GlobalAverage
+from compiler.ops.moves import Concat
 
 
 class Builder:
