@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from compiler.errors import UserError
-from compiler.ops.convolution import Concat
+from compiler.ops.moves import Concat
 from compiler.program import assemble
 from rtl.config import TARGETS
 from rtl.isa.header import Engine

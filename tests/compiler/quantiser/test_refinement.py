@@ -1,8 +1,8 @@
 import torch
-from compiler.frontend import refinement
 from torch import nn
 
 import fpga_rcnn
+from compiler.quantiser import refinement
 from tests.models import Formula, with_statistics
 
 
