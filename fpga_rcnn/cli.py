@@ -8,14 +8,17 @@ from collections.abc import Sequence
 from compiler.errors import exit_status
 
 COMMANDS = {
-    "detect": "find objects in pictures",
-    "train": "train the detector on a VOC or COCO data set",
+    "detect": "find objects in pictures and video",
+    "classify": "name what pictures show",
+    "train": "train the detector on a VOC, COCO or YOLO data set",
     "eval": "measure a detector's accuracy",
-    "compile": "quantise a torchvision or timm model for the core",
+    "compile": "quantise an ONNX file, or a torchvision or timm model, for the core",
     "bench": "measure cycles and run times",
     "show": "draw anchors or RoI bins from the RTL's output",
     "emulate": "simulate a board at its pins, behind a serial port",
     "selftest": "test a board's memory and engines",
+    "pair": "turn a board's Ethernet on, over USB",
+    "live": "show a camera's picture, with boxes, on a board's display",
     "image": "write a model's memory image for a bare-metal or PYNQ host",
     "check": "check each hardware module against golden",
     "verilog": "write the hardware as Verilog, for other toolchains",
