@@ -9,6 +9,7 @@ from functools import partial
 from compiler.errors import UserError
 from fpga_rcnn.commands.options import add_dataset, add_detector, add_device
 from fpga_rcnn.datasets.layouts import HELD_OUT_SPLITS, read_split
+from fpga_rcnn.datasets.names import match_names
 from fpga_rcnn.measuring.evaluation import evaluate
 from fpga_rcnn.measuring.metrics import Accuracy
 from fpga_rcnn.models.loading import load_detector
@@ -24,12 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     detector = load_detector(args.model, args.board)
     split, dataset = read_split(args.dataset, args.split, HELD_OUT_SPLITS)
-    if unknown := [name for name in dataset.classes if name not in detector.classes]:
+    matches = match_names(detector.classes, dataset.classes)
+    if renamed := [f"{ours} as {theirs}" for ours, theirs in matches.items() if ours != theirs]:
+        print(f"scoring the model's {', '.join(renamed)}", file=sys.stderr)
+    if unknown := [name for name in dataset.classes if name not in matches.values()]:
         problem = f"{args.model} does not detect {', '.join(unknown)}"
         if unknown == dataset.classes:
             raise UserError(f"{problem}; give --model one that was trained on this data set")
         print(f"warning: {problem}, which will score 0", file=sys.stderr)
-    accuracy = evaluate(partial(detector.detect, device=args.device), dataset)
+    accuracy = evaluate(partial(detector.detect, device=args.device), dataset, matches)
     if args.json:
         print(json.dumps({"split": split, "pictures": len(dataset.samples)} | asdict(accuracy)))
     else:

@@ -1,5 +1,5 @@
 """Pictures and video: reading them, and drawing on them."""
 
-from fpga_rcnn.images.reading import read_image
+from fpga_rcnn.images.reading import as_rgb, read_image
 
-__all__ = ["read_image"]
+__all__ = ["as_rgb", "read_image"]

@@ -1,9 +1,10 @@
+import av
 import numpy as np
 import pytest
 from PIL import Image
 
 from compiler.errors import UserError
-from fpga_rcnn.images.reading import PICTURE_SUFFIXES, read_image, sample_photo, visible_files
+from fpga_rcnn.images.reading import as_rgb, list_pictures, read_image, read_size, sample_photo
 
 
 def palette():
@@ -30,13 +31,61 @@ def palette():
 def test_every_mode_gives_the_colour_that_a_viewer_shows(tmp_path, name, image, options, colour):
     image.save(tmp_path / name, **options)
     assert read_image(tmp_path / name).getpixel((1, 1)) == colour
+    with Image.open(tmp_path / name) as opened:
+        assert as_rgb(as_rgb(opened)).getpixel((1, 1)) == colour
 
 
-def test_exif_orientation_is_applied(tmp_path):
+RAMP = np.arange(256).reshape(16, 16)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        *((RAMP << shift).astype(np.uint16) for shift in (0, 2, 4, 6, 8)),
+        np.where(RAMP == 255, 65535, RAMP << 4).astype(np.uint16),
+        (RAMP * 70000).astype(np.int32),
+        *((RAMP * gain).astype(np.float32) for gain in (1 / 255, 0.1, 1, 39)),
+        (RAMP / 127.5 - 1).astype(np.float32),
+        *(np.where(RAMP, RAMP / 255, gap).astype(np.float32) for gap in (np.nan, -9999, -3e38)),
+    ],
+)
+def test_deep_grey_gives_the_8_bit_picture(tmp_path, stored):
+    Image.fromarray(stored).save(tmp_path / "a.tif")
+    assert np.array_equal(read_image(tmp_path / "a.tif").getchannel(0), RAMP)
+
+
+def test_a_dark_picture_widened_to_16_bits_stays_dark(tmp_path):
+    Image.fromarray((RAMP // 8 * 257).astype(np.uint16)).save(tmp_path / "a.png")
+    assert np.array_equal(read_image(tmp_path / "a.png").getchannel(0), RAMP // 8)
+
+
+@pytest.mark.parametrize("shift", [2, 4, 8])
+@pytest.mark.parametrize(
+    ("codec", "layout", "options"),
+    [
+        ("png", "rgb48be", {}),
+        ("tiff", "rgb48le", {"compression_algo": "raw"}),
+        ("tiff", "rgb48le", {"compression_algo": "lzw"}),
+    ],
+)
+def test_deep_colour_gives_the_8_bit_picture(tmp_path, codec, layout, options, shift):
+    colours = np.dstack([RAMP, RAMP.T, RAMP // 2])
+    encoder = av.CodecContext.create(codec, "w")
+    encoder.width, encoder.height, encoder.pix_fmt, encoder.options = 16, 16, layout, options
+    frame = av.VideoFrame.from_ndarray((colours << shift).astype(np.uint16), layout)
+    (tmp_path / "a").write_bytes(b"".join(map(bytes, encoder.encode(frame) + encoder.encode())))
+    with Image.open(tmp_path / "a") as opened:
+        for picture in (as_rgb(opened), as_rgb(opened), read_image(tmp_path / "a")):
+            assert np.array_equal(picture, colours)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.webp"])
+def test_exif_orientation_is_applied_once(tmp_path, name):
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.new("RGB", (100, 40)).save(tmp_path / "a.jpg", exif=exif)
-    assert read_image(tmp_path / "a.jpg").size == (40, 100)
+    Image.new("RGB", (100, 40)).save(tmp_path / name, exif=exif)
+    assert as_rgb(read_image(tmp_path / name)).size == (40, 100)
+    assert read_size(tmp_path / name) == ((40, 100), 6)
 
 
 @pytest.mark.parametrize("length", [None, 0, 20, 5000])
@@ -48,6 +97,9 @@ def test_a_missing_or_truncated_file_is_named(tmp_path, length):
 
 
 def test_a_folder_gives_its_pictures_by_name(tmp_path):
-    for name in ("b.JPG", "a.png", "._a.png", "notes.txt"):
+    for name in ("b.JPG", "a.png", "._a.png", "notes.txt", "c/d.png", ".cache/e.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert [path.name for path in visible_files(tmp_path, PICTURE_SUFFIXES)] == ["a.png", "b.JPG"]
+    (tmp_path / "c/loop").symlink_to(tmp_path)
+    assert [path.name for path in list_pictures([tmp_path])] == ["a.png", "b.JPG"]
+    assert [path.stem for path in list_pictures([tmp_path], subfolders=True)] == ["a", "b", "d"]
