@@ -30,18 +30,36 @@ class Layer(NamedTuple):
     end: int
 
 
+class Slot(NamedTuple):
+    """Where one frame's inputs and outputs lie. A run from ``entry`` touches no other slot."""
+
+    entry: int
+    inputs: dict[str, Span]
+    outputs: tuple[Span, ...]
+
+
 class Program:
-    def __init__(self, graph: Graph, input_shapes: Mapping[str, Shape], target: Target) -> None:
+    def __init__(
+        self, graph: Graph, input_shapes: Mapping[str, Shape], target: Target, slots: int = 1
+    ) -> None:
         self.target = target
         self.input_shapes = {name: Shape(*input_shapes[name]) for name in graph.inputs}
         self.network = Network(graph, self.input_shapes, target.core)
-        self._plan = plan(self.network, target)
+        self._plan = plan(self.network, target, slots)
         self.tasks = self._plan.tasks
-        weights, constants, self.addresses, entry, code, _ = self._plan
-        self.memory_bytes = entry + len(code) + FETCH_AHEAD_BYTES
-        segments = Segment(0, weights), Segment(len(weights), constants), Segment(entry, code)
+        weights, constants, addresses, programs, _ = self._plan
+        self.addresses = addresses[0]
+        self.slots = tuple(map(self._slot, addresses, programs))
+        self.memory_bytes = programs[-1].address + len(programs[-1].content) + FETCH_AHEAD_BYTES
+        segments = Segment(0, weights), Segment(len(weights), constants), *programs
         self.resident = tuple(segment for segment in segments if segment.content)
         """The weights come first, and are the same bytes at every input size."""
+
+    def _slot(self, addresses: Mapping[str, int], code: Segment) -> Slot:
+        network = self.network
+        spans = {name: Span(addresses[name], size) for name, size in network.ends.items()}
+        inputs = {name: spans[name] for name in network.feeds}
+        return Slot(code.address, inputs, tuple(spans[name] for name in network.outputs))
 
     @cached_property
     def cycles(self) -> int:
@@ -52,7 +70,7 @@ class Program:
     def bytes_moved(self) -> int:
         """Everything that crosses the memory port, instructions included."""
         words = sum(task.reads[0].runs.total for task in self.tasks if task.engine in TRANSFERS)
-        return words * self.target.core.lanes + len(self._plan.code)
+        return words * self.target.core.lanes + len(self._plan.programs[0].content)
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -74,8 +92,8 @@ class Program:
             for name, engine in engines.items()
         ]
 
-    def job(self, inputs: Mapping[str, torch.Tensor]) -> Job:
-        layouts, addresses = self.network.layouts, self.addresses
+    def job(self, inputs: Mapping[str, torch.Tensor], slot: int = 0) -> Job:
+        layouts, (entry, places, outputs) = self.network.layouts, self.slots[slot]
         segments = []
         for name, (source, patches) in self.network.feeds.items():
             value, shape = inputs[source], tuple(self.input_shapes[source])
@@ -83,16 +101,13 @@ class Program:
                 given = f"{value.dtype} {tuple(value.shape)}"
                 raise UserError(f"{source} must be uint8 of shape {shape}, not {given}")
             content = layouts[name].pack(patches.arrange(value) if patches else value)
-            segments.append(Segment(addresses[name], content))
-        lanes = self.target.core.lanes
+            segments.append(Segment(places[name].address, content))
         return Job(
             target=self.target,
             resident=self.resident,
             inputs=tuple(segments),
-            entry=self._plan.entry,
-            outputs=tuple(
-                Span(addresses[n], layouts[n].words * lanes) for n in self.network.outputs
-            ),
+            entry=entry,
+            outputs=outputs,
         )
 
     def read(self, outputs: Sequence[bytes]) -> dict[str, torch.Tensor]:
@@ -109,6 +124,8 @@ class Program:
         return self.read(outputs), counters
 
 
-def assemble(graph: Graph, input_shapes: Mapping[str, Shape], target: Target) -> Program:
+def assemble(
+    graph: Graph, input_shapes: Mapping[str, Shape], target: Target, slots: int = 1
+) -> Program:
     """Raises ``UserError``, naming the layer, for whatever the board cannot run."""
-    return Program(graph, input_shapes, target)
+    return Program(graph, input_shapes, target, slots)

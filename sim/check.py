@@ -4,7 +4,7 @@ import argparse
 import random
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,9 +111,9 @@ def require_pass(
         raise HardwareError("check failed: " + "; ".join(failures))
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, targets: Mapping[str, Target] = TARGETS) -> None:
     parser.add_argument("modules", nargs="*", metavar="MODULE", help=", ".join(MODULES))
-    parser.add_argument("--board", choices=TARGETS, default=DEFAULT_TARGET)
+    parser.add_argument("--board", choices=targets, default=DEFAULT_TARGET)
     parser.add_argument("--seed", type=int, default=DEFAULT_SEED)
     parser.add_argument(
         "--vcd",
@@ -125,13 +125,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, targets: Mapping[str, Target] = TARGETS) -> int:
     """Check each hardware module against golden, with random stalls."""
     for module in set(args.modules) - set(MODULES):
         raise UserError(f"no module {module!r}; there are {', '.join(MODULES)}")
     if args.seed < 0:
         raise UserError("--seed must not be negative")
-    require_pass(TARGETS[args.board], args.modules or MODULES, args.seed, args.vcd)
+    require_pass(targets[args.board], args.modules or MODULES, args.seed, args.vcd)
     return 0
 
 

@@ -63,6 +63,8 @@ class Network:
             for name in step.inputs:
                 self.readers[name].append(index)
         self.feeds = {n: f for n, f in self.feeds.items() if self.readers[n] or n in self.outputs}
+        self.ends = {n: self.layouts[n].words * core.lanes for n in (*self.feeds, *self.outputs)}
+        """The bytes of each value that the host writes or reads."""
 
     def _read_patches(self, op: Conv) -> Conv:
         name, patches = f"{op.name} (patches)", Patches.best(op, self.core.lanes)

@@ -2,9 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 from compiler.errors import UserError
+from compiler.job import Segment
 from compiler.lowering.network import Network
 from compiler.ops.convolution import Kernel
 from compiler.schedule.allocate import pack, place_on_chip
@@ -14,6 +16,7 @@ from compiler.schedule.hazards import find_hazards
 from compiler.schedule.partition import Partitioner
 from compiler.schedule.tasks import Task
 from compiler.schedule.timeline import play
+from compiler.schedule.timing import TRANSFERS
 from compiler.schedule.unroll import DoesNotFitError, Unroller
 from rtl.config import Target
 from rtl.isa.transfer import BEAT_BYTES
@@ -24,25 +27,24 @@ FETCH_AHEAD_BYTES = 512
 
 
 class Plan(NamedTuple):
-    """External memory holds, in this order: weights, other constants, values and the code."""
+    """External memory holds weights, other constants, spilled values, slots and their code."""
 
     weights: bytes
     """The same at every input size."""
     constants: bytes
-    addresses: dict[str, int]
-    """The byte address of each value in external memory."""
-    entry: int
-    code: bytes
+    addresses: list[dict[str, int]]
+    """For each slot, the byte address of each input and output."""
+    programs: list[Segment]
+    """For each slot, its code."""
     tasks: Sequence[Task]
 
 
-def plan(network: Network, target: Target) -> Plan:
+def plan(network: Network, target: Target, slots: int) -> Plan:
     lanes = target.core.lanes
     steps = sorted(network.steps, key=lambda step: not isinstance(step.op, Kernel))
-    ends = {*network.feeds, *network.outputs}
+    sizes = {name: _in_bursts(size) for name, size in network.ends.items()}
     constant_words = sum(step.constant_words for step in steps)
-    least = constant_words + sum(network.layouts[name].words for name in ends)
-    _check_size(network, target, least * lanes)
+    _check_size(network, target, constant_words * lanes + slots * sum(sizes.values()))
 
     context = Context(network, target)
     unrolled = _fit(context)
@@ -50,26 +52,37 @@ def plan(network: Network, target: Target) -> Plan:
     for step in steps:
         unrolled.constants[step.name].address = address
         address += step.constant_words
-    for name in ends:
-        buffer = unrolled.stored[name].buffer
-        buffer.first, buffer.last = 0 if name in network.feeds else buffer.first, len(tasks)
-    top = pack([holding.buffer for holding in unrolled.stored.values()], address) * lanes
-    entry = top + -top % BURST_BYTES
-    _check_size(network, target, entry)
+    spills = [held.buffer for name, held in unrolled.stored.items() if name not in sizes]
+    top = _in_bursts(pack(spills, address) * lanes)
+    addresses: list[dict[str, int]] = [{} for _ in range(slots)]
+    for places, (name, size) in product(addresses, sizes.items()):
+        places[name], top = top, top + size
+    _check_size(network, target, top)
 
-    for task in tasks:
-        task.code = encode_commands(task)
-    find_hazards(tasks)
-    code = emit(tasks, play(tasks, context.port))
-    code += bytes(-len(code) % BEAT_BYTES)
-    _check_size(network, target, entry + len(code) + FETCH_AHEAD_BYTES)
+    programs: list[Segment] = []
+    for places in addresses:
+        for name, place in places.items():
+            unrolled.stored[name].buffer.address = place // lanes
+        for task in tasks:
+            if not programs or task.engine in TRANSFERS:
+                task.code = encode_commands(task)
+        if not programs:
+            find_hazards(tasks)
+            order = play(tasks, context.port)
+        code = emit(tasks, order)
+        programs.append(Segment(top, code + bytes(-len(code) % BEAT_BYTES)))
+        top += _in_bursts(len(code))
+    _check_size(network, target, top + FETCH_AHEAD_BYTES)
 
     images: dict[bool, list[bytes]] = {True: [], False: []}
     for step in steps:
         image = step.constants().ljust(step.constant_words * lanes, b"\0")
         images[isinstance(step.op, Kernel)].append(image)
-    addresses = {name: held.buffer.address * lanes for name, held in unrolled.stored.items()}
-    return Plan(b"".join(images[True]), b"".join(images[False]), addresses, entry, code, tasks)
+    return Plan(b"".join(images[True]), b"".join(images[False]), addresses, programs, tasks)
+
+
+def _in_bursts(size: int) -> int:
+    return size + -size % BURST_BYTES
 
 
 def _fit(context: Context) -> Unroller:

@@ -49,8 +49,8 @@ class Interpreter:
         core, noise = job.target.core, np.random.default_rng(self.seed)
         self.core, self.lanes = core, core.lanes
         self.chip = noise.integers(256, size=(core.scratchpad_words, core.lanes), dtype=np.uint8)
-        code = job.resident[-1].content
-        self.memory = noise.integers(256, size=job.entry + len(code), dtype=np.uint8)
+        code = dict(job.resident)[job.entry]
+        self.memory = noise.integers(256, size=job.resident[-1].address + len(code), dtype=np.uint8)
         for address, content in (*job.resident, *job.inputs):
             self.memory[address : address + len(content)] = np.frombuffer(content, np.uint8)
         queues = {engine: deque() for engine in LAYOUTS}

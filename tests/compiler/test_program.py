@@ -64,6 +64,20 @@ def test_an_input_may_be_an_output_and_unused_layers_are_left_out():
     assert [layer.name for layer in program.layers] == ["layer1"]
 
 
+def test_a_run_reads_and_writes_only_its_own_slot():
+    net = Builder(3, 40, 21)
+    net.bottleneck(net.conv("x", 24, 3), 24)
+    graph, machine = net.graph(), Interpreter()
+    program = assemble(graph, net.input_shapes, shrunk(AXI, 1024), slots=3)
+    outputs, _ = machine.run(program.job(net.inputs, slot=1))
+    graph.verify(net.inputs, program.read(outputs))
+    noise = Interpreter()
+    noise.run(program.job({"x": ~net.inputs["x"]}, slot=1))
+    for slot in program.slots[::2]:
+        for at, length in (*slot.inputs.values(), *slot.outputs):
+            assert (machine.memory[at : at + length] == noise.memory[at : at + length]).all()
+
+
 def test_weights_are_the_same_at_every_size():
     graph = mobilenet(32).graph()
     small, large = (assemble(graph, {"x": (3, *size)}, LARGE) for size in ((32, 32), (96, 128)))
