@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from boards import flow
-from boards.board import BoardDefinition, board_names, find_board
+from boards.board import BoardDefinition
+from boards.registry import board_names, find_board
 from compiler.errors import UserError, run_command
 from compiler.files import write_atomically
 from rtl.config import DEFAULT_TARGET, Target

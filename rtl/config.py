@@ -112,4 +112,5 @@ TARGETS = {
         Target(name="axi", core=LARGE, memory=AXI_MEMORY),
     )
 }
+"""Ready-made pairs of core and memory. ``boards.registry`` lists what ``--board`` takes."""
 DEFAULT_TARGET = "ulx3s-85f"

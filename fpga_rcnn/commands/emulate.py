@@ -5,7 +5,7 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
-from boards.board import board_names, find_board
+from boards.registry import board_names, find_board
 from compiler.job import Segment
 from fpga_rcnn.api import load
 from fpga_rcnn.models import SHIPPED_DETECTOR

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import torch
 
-from compiler.errors import UserError
+from boards.registry import find_target
 from compiler.graph import Graph, Shape
 from compiler.job import Counters, Machine
 from compiler.program import Program, assemble
-from rtl.config import DEFAULT_TARGET, TARGETS, Target
+from rtl.config import DEFAULT_TARGET, Target
 
 DEFAULT_DEVICE = "rtl"
 
@@ -22,12 +22,6 @@ class Run(NamedTuple):
     @property
     def cycles(self) -> int | None:
         return self.counters.cycles if self.counters else None
-
-
-def find_target(board: str) -> Target:
-    if board not in TARGETS:
-        raise UserError(f"there is no board {board!r}; choose from {', '.join(TARGETS)}")
-    return TARGETS[board]
 
 
 def open_machine(device: str, target: Target) -> Machine:

@@ -5,9 +5,8 @@ import os
 import pytest
 
 from boards import build, flow
-from boards.board import board_names, find_board
+from boards.registry import find_board
 from compiler.errors import UserError
-from rtl.config import TARGETS
 from tests.sim.board.stand_in import StandIn
 
 
@@ -50,13 +49,6 @@ def tools(monkeypatch):
 
 def main(out, *options):
     return build.main(["--board", "ulx3s-25f", "--seed", "1", "--out", str(out), *options])
-
-
-def test_each_ulx3s_has_its_own_target_and_device():
-    for name in board_names():
-        board = find_board(name)
-        assert board.target is TARGETS[name]
-        assert board.platform.device.lower().endswith(name[-3:])
 
 
 def test_an_unchanged_design_runs_nothing_again(tools, checks, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from boards import flow
-from boards.board import find_board
+from boards.registry import find_board
 from compiler.graph import Graph, Shape
 from compiler.ops.pool import RoiPool
 from compiler.ops.table import Table

@@ -10,11 +10,11 @@ import pytest
 from amaranth.hdl import Module
 
 from boards import flow, placer
-from boards.board import find_board
 from boards.placer.chip import BLOCK_RAM, DSP, Chip
 from boards.placer.netlist import Arcs, Netlist
 from boards.placer.timing import Timing
 from boards.placer.wires import branches
+from boards.registry import find_board
 from compiler.errors import UserError
 from rtl.lib.multiplier import Multiplier
 from rtl.lib.pipeline import delay
