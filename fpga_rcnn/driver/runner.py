@@ -1,6 +1,6 @@
 """Running a graph on a device: golden, the simulated RTL, or a board on a serial port."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -9,6 +9,7 @@ from boards.registry import find_target
 from compiler.graph import Graph, Shape
 from compiler.job import Counters, Machine
 from compiler.program import Program, assemble
+from fpga_rcnn.driver.stream import Stream
 from rtl.config import DEFAULT_TARGET, Target
 
 DEFAULT_DEVICE = "rtl"
@@ -67,3 +68,8 @@ class Runner:
         outputs, counters = program.run(self._machines[device], inputs)
         self.graph.verify(inputs, outputs)
         return Run(outputs, counters)
+
+    def stream(
+        self, inputs: Iterable[Mapping[str, torch.Tensor]], device: str = DEFAULT_DEVICE
+    ) -> Stream[Run]:
+        return Stream((self.run(frame, device) for frame in inputs), checking=device != "golden")
