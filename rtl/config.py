@@ -3,7 +3,8 @@
 import zlib
 from dataclasses import dataclass
 
-from rtl.isa.header import ISA_VERSION, Engine
+from rtl.identity import instruction_set
+from rtl.isa.header import Engine
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,7 @@ class CoreConfig:
     @property
     def identity(self) -> int:
         """32 bits that tell one core from another, so that a host can refuse the wrong program."""
-        return zlib.crc32(repr((ISA_VERSION, self)).encode())
+        return zlib.crc32(repr((instruction_set(), self)).encode())
 
 
 @dataclass(frozen=True, kw_only=True)
