@@ -168,6 +168,8 @@ class SdramModel(wiring.Component):
             refreshes.eq(refreshes + (self._is(REFRESH) & (refreshes != FIRST_REFRESHES))),
         ]
         pausing = ~started | self._within(m, ~started, T_POWER_UP)
+        # Alliance counts the pause with CKE low, and ISSI with it high.
+        waking = self._within(m, ~pins.clock_enable, T_POWER_UP)
 
         # Refreshing early earns no credit, so this also bounds the time between any two.
         interval = math.floor(T_REFRESH_INTERVAL * self._clock_hz / 1e9)
@@ -178,9 +180,9 @@ class SdramModel(wiring.Component):
             m.d.sync += owed.eq(owed + 1)
 
         for breach, condition in {
-            Breach.POWER_UP_PAUSE: pausing & (pins.clock_enable | started & ~pins.mask),
-            Breach.INITIALISATION_ORDER: command & ~delay(m, pins.clock_enable)
-            | self._is(REFRESH, SET_MODE) & ~precharged
+            Breach.POWER_UP_PAUSE: pausing & (pins.clock_enable | started & ~pins.mask)
+            | waking & command,
+            Breach.INITIALISATION_ORDER: self._is(REFRESH, SET_MODE) & ~precharged
             | self._is(ACTIVATE) & ~initialised,
             Breach.UNMODELLED_MODE_OR_COMMAND: self._is(BURST_STOP)
             | self._is(SET_MODE) & (Cat(pins.address, pins.bank) != MODE)

@@ -31,7 +31,8 @@ READ_QUEUE_BEATS = 8
 
 # Power-up takes one step halfway through each refresh interval, well clear of any refresh.
 WAKE_STEP = 28
-PRECHARGE_STEP = WAKE_STEP + 14
+PRECHARGE_STEP = WAKE_STEP + 27
+"""ISSI's chip wants 200 microseconds with CKE high."""
 MODE_STEP = PRECHARGE_STEP + 8
 
 

@@ -28,7 +28,7 @@ PRECHARGE = {"command": Command.PRECHARGE, "address": ALL}
 REFRESH = {"command": Command.REFRESH}
 PAUSE = [{"clock_enable": 0, "mask": 1}] * 11
 REFRESHES = [REFRESH, 6] * 8
-START = [*PAUSE, 1, PRECHARGE, 2, *REFRESHES, mode(), 1]
+START = [*PAUSE, 10, PRECHARGE, 2, *REFRESHES, mode(), 1]
 OPEN = [*START, activate(), 2]
 
 
@@ -60,9 +60,10 @@ def first_breach(script, monkeypatch, clock_hz=100e6):
         (Breach.NONE, [*OPEN, read(), 7, *write(), 1, PRECHARGE, 2, REFRESH, 6, activate()]),
         (Breach.NONE, [*OPEN, read(AUTO), 6, activate(), 2, *write(AUTO), 4, activate()]),
         (Breach.POWER_UP_PAUSE, [*PAUSE[:8], 1, PRECHARGE]),
-        (Breach.INITIALISATION_ORDER, [*PAUSE, 1, REFRESH]),
-        (Breach.INITIALISATION_ORDER, [*PAUSE, 1, PRECHARGE, 2, *REFRESHES, activate()]),
-        (Breach.INITIALISATION_ORDER, [*PAUSE, 1, PRECHARGE, 2, mode(), 1, activate()]),
+        (Breach.POWER_UP_PAUSE, [*PAUSE, 5, PRECHARGE]),
+        (Breach.INITIALISATION_ORDER, [*PAUSE, 10, REFRESH]),
+        (Breach.INITIALISATION_ORDER, [*PAUSE, 10, PRECHARGE, 2, *REFRESHES, activate()]),
+        (Breach.INITIALISATION_ORDER, [*PAUSE, 10, PRECHARGE, 2, mode(), 1, activate()]),
         (Breach.UNMODELLED_MODE_OR_COMMAND, [*START, mode(0x22)]),
         (Breach.ROW_NOT_OPEN, [*START, read()]),
         (Breach.ROW_NOT_OPEN, [*OPEN, read(AUTO), 3, read()]),
