@@ -44,7 +44,7 @@ def unpack_boxes(value: torch.Tensor) -> Boxes:
 def read_boxes(value: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The slots in use: corners in pixels, scores from 0 to 1, and labels."""
     boxes = unpack_boxes(value)
-    return boxes.corners / PIXEL, boxes.scores / SCORE_ONE, boxes.labels
+    return boxes.corners.float() / PIXEL, boxes.scores.float() / SCORE_ONE, boxes.labels
 
 
 def pack_image_size(height: int, width: int) -> torch.Tensor:

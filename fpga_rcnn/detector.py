@@ -1,6 +1,6 @@
-"""A compiled Faster R-CNN."""
+"""A compiled detector: a Faster R-CNN, a YOLO or an SSD."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from compiler.errors import UserError
 from compiler.graph import Graph, Shape
 from compiler.ops.boxes import Detect
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
+from fpga_rcnn.images.reading import as_rgb
 from fpga_rcnn.network import Compiled, Result, as_floats, total_cycles
 from golden.boxes.rcnn import SCORE_ONE
 
@@ -44,34 +45,65 @@ class Detector(Compiled):
         """Those of a square picture; ``framing.input_shapes`` gives any other's."""
         return self.framing.input_shapes(self.framing.min_size, self.framing.min_size)
 
+    @property
+    def interface(self) -> Mapping[str, Any]:
+        """All that is saved beside the graph, with any keys that only other code knows."""
+        return self._interface
+
+    def with_interface(self, **entries: Any) -> "Detector":
+        """The same detector, remembering these JSON values too."""
+        return Detector(self.graph, {**self.interface, **entries}, self.board, self.errors)
+
+    @property
+    def long_side(self) -> int:
+        """The most pixels that a resized picture has along a side."""
+        return max(self.framing.fixed_size or self.framing.frame or [self.framing.max_size])
+
     def detect(
         self, image: Image.Image, device: str = DEFAULT_DEVICE, threshold: float | None = None
     ) -> Detections:
         """The objects that score above ``threshold``, which is the model's own if not given."""
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise UserError(f"the threshold must be from 0 to 1, not {threshold}")
-        found, run = self._find(as_pixels(image), device, self._runner_for(threshold))
-        kept = found["scores"] > (-1 if threshold is None else threshold)
-        labels = [self.classes[label - 1] for label in found["labels"][kept]]
-        return Detections(found["boxes"][kept], labels, found["scores"][kept], run.cycles)
+        pixels = self.pixels(image)
+        run = self.runner_for(threshold).run(self.inputs(pixels), device)
+        return self.detections(run, pixels.shape[1:], threshold)
 
     def run(self, x: Iterable[torch.Tensor], device: str = DEFAULT_DEVICE) -> Result:
         """As the float model: float pictures in; a dict of boxes, labels and scores for each."""
-        results = [self._find(pixels, device, self.runner) for pixels in as_pictures(x)]
-        return Result([found for found, _ in results], total_cycles([run for _, run in results]))
+        found, runs = [], []
+        for pixels in as_pictures(x, self.framing.channels):
+            runs.append(self.runner.run(self.framing.inputs(pixels), device))
+            boxes, scores, labels = self._read(runs[-1], pixels.shape[1:])
+            found.append({"boxes": boxes, "labels": labels, "scores": scores})
+        return Result(found, total_cycles(runs))
 
-    def _find(
-        self, pixels: torch.Tensor, device: str, runner: Runner
-    ) -> tuple[dict[str, torch.Tensor], Run]:
-        run = runner.run(self.framing.inputs(pixels), device)
+    def pixels(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
+        """The picture upright, as bytes of (channels, height, width)."""
+        return as_pixels(image, self.framing.channels)
+
+    def inputs(self, pixels: torch.Tensor) -> dict[str, torch.Tensor]:
+        """The graph's inputs."""
+        return self.framing.inputs(pixels, antialias=True)
+
+    def detections(
+        self, run: Run, size: Sequence[int], threshold: float | None = None
+    ) -> Detections:
+        """What the graph found in a picture of this height and width."""
+        boxes, scores, labels = self._read(run, size)
+        kept = scores > (-1 if threshold is None else threshold)
+        names = [self.classes[label - 1] for label in labels[kept].tolist()]
+        return Detections(boxes[kept], names, scores[kept], run.cycles)
+
+    def _read(self, run: Run, size: Sequence[int]) -> tuple[torch.Tensor, ...]:
         boxes, scores, labels = read_boxes(*run.outputs.values())
-        _, height, width = pixels.shape
+        height, width = size
         rows, columns = self.framing.resized(height, width)
         boxes = boxes / torch.tensor([columns, rows] * 2) * torch.tensor([width, height] * 2)
-        return {"boxes": boxes, "labels": labels, "scores": scores}, run
+        return boxes, scores, labels
 
-    def _runner_for(self, threshold: float | None) -> Runner:
+    def runner_for(self, threshold: float | None) -> Runner:
         """A higher threshold only shortens the list, so it keeps the program that a board holds."""
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise UserError(f"the threshold must be from 0 to 1, not {threshold}")
         *earlier, last = self.graph.ops
         assert isinstance(last, Detect)
         least = last.min_score if threshold is None else int(threshold * SCORE_ONE) + 1
@@ -83,10 +115,14 @@ class Detector(Compiled):
         return self._lenient_runners[least]
 
 
-def as_pixels(picture: Image.Image | torch.Tensor) -> torch.Tensor:
-    """Bytes of (channels, height, width), from a PIL image or floats from 0 to 1."""
+def as_pixels(picture: Image.Image | torch.Tensor, channels: int = 3) -> torch.Tensor:
+    """Bytes of (channels, height, width), from floats from 0 to 1 or a PIL image.
+
+    A PIL image is turned as its file would be, and becomes grey if ``channels`` is 1.
+    """
     if isinstance(picture, Image.Image):
-        return pil_to_tensor(picture if picture.mode == "RGB" else picture.convert("RGB"))
+        upright = as_rgb(picture)
+        return pil_to_tensor(upright.convert("L") if channels == 1 else upright)
     real = as_floats(picture, "a picture")
     if real.dim() != 3 or not real.numel():
         raise UserError(f"a picture must be (channels, height, width), not {tuple(real.shape)}")
@@ -96,6 +132,6 @@ def as_pixels(picture: Image.Image | torch.Tensor) -> torch.Tensor:
     return (real * 255).round().clamp(0, 255).to(torch.uint8)
 
 
-def as_pictures(pictures: Any) -> list[torch.Tensor]:
+def as_pictures(pictures: Any, channels: int = 3) -> list[torch.Tensor]:
     is_single = isinstance(pictures, Image.Image) or getattr(pictures, "ndim", None) == 3
-    return [as_pixels(picture) for picture in ([pictures] if is_single else pictures)]
+    return [as_pixels(picture, channels) for picture in ([pictures] if is_single else pictures)]

@@ -22,7 +22,9 @@ class Framing:
     """Width, then height."""
     multiple: int
     background: tuple[int, ...]
-    """The mean colour, which normalises to zero."""
+    """The colour of the padding."""
+    frame: tuple[int, int] | None = None
+    """If given, the width and height that every picture is fitted into and padded to."""
 
     @classmethod
     def of(cls, transform: GeneralizedRCNNTransform) -> "Framing":
@@ -34,24 +36,38 @@ class Framing:
             background=tuple(round(float(mean) * 255) for mean in transform.image_mean),
         )
 
+    @property
+    def channels(self) -> int:
+        return len(self.background)
+
     def resized(self, height: int, width: int) -> tuple[int, int]:
         if self.fixed_size:
             return self.fixed_size[1], self.fixed_size[0]
         scale = min(self.min_size / min(height, width), self.max_size / max(height, width))
+        if self.frame:
+            scale = min(self.frame[0] / width, self.frame[1] / height)
+            return max(round(height * scale), 1), max(round(width * scale), 1)
         return max(int(height * scale), 1), max(int(width * scale), 1)
 
     def input_shapes(self, height: int, width: int) -> dict[str, Shape]:
         rows, columns = (side + -side % self.multiple for side in self.resized(height, width))
-        return {IMAGE: Shape(len(self.background), rows, columns), IMAGE_SIZE: IMAGE_SIZE_SHAPE}
+        if self.frame:
+            columns, rows = self.frame
+        return {IMAGE: Shape(self.channels, rows, columns), IMAGE_SIZE: IMAGE_SIZE_SHAPE}
 
-    def inputs(self, pixels: torch.Tensor) -> dict[str, torch.Tensor]:
-        """The graph's inputs for a picture of (channels, height, width) bytes."""
+    def inputs(self, pixels: torch.Tensor, *, antialias: bool = False) -> dict[str, torch.Tensor]:
+        """The graph's inputs for a picture of (channels, height, width) bytes.
+
+        torchvision does not ``antialias``, so the noise of a large photo survives its shrinking.
+        """
         channels, height, width = pixels.shape
-        if channels != len(self.background):
-            raise UserError(f"the detector takes {len(self.background)} channels, not {channels}")
+        if channels != self.channels:
+            raise UserError(f"the detector takes {self.channels} channels, not {channels}")
         rows, columns = self.resized(height, width)
         colour = torch.tensor(self.background, dtype=torch.uint8).view(-1, 1, 1)
         frame = colour.expand(self.input_shapes(height, width)[IMAGE]).clone()
-        resized = functional.interpolate(pixels[None], (rows, columns), mode="bilinear")
+        resized = functional.interpolate(
+            pixels[None], (rows, columns), mode="bilinear", antialias=antialias
+        )
         frame[:, :rows, :columns] = resized[0]
         return {IMAGE: frame, IMAGE_SIZE: pack_image_size(rows, columns)}

@@ -49,7 +49,9 @@ def multibox_prior(
         origin=PRIOR_PIXEL // 2,
         bounds=(width * PRIOR_PIXEL, height * PRIOR_PIXEL) if clamp else None,
     )
-    corners = _generate(op, device, board) / (torch.tensor([width, height] * 2) * PRIOR_PIXEL)
+    corners = _generate(op, device, board).float() / (
+        torch.tensor([width, height] * 2) * PRIOR_PIXEL
+    )
     return corners[None].to(data.device)
 
 

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import torch
 
-from compiler.box_lists import MAX_SIDE, PIXEL, iou_fraction, pack_boxes, unpack_boxes
+from compiler.box_lists import iou_fraction, pack_boxes, unpack_boxes
 from compiler.errors import UserError
 from compiler.graph import Graph
 from compiler.ops.boxes import Nms
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Runner, find_target
-from golden.boxes.suppression import Boxes, best_first, suppresses
+from golden.boxes.suppression import Boxes, best_first
 from rtl.config import DEFAULT_TARGET
 from rtl.isa.boxes import CORNER_BITS, MAX_KEPT
 
@@ -29,8 +29,8 @@ def nms(
 ) -> torch.Tensor:
     """The indices of the (N, 4) boxes that survive, best first, as torchvision gives them.
 
-    Corners must be sixteenths of a pixel within 2,048 pixels of 0, or become so when all are
-    multiplied by one power of two.
+    The engine works on corners rounded to 16 bits. The host then checks its answer in floats, and
+    mends the few decisions that the rounding changed.
     """
     if boxes.shape[1:] != (4,) or scores.shape != boxes.shape[:1]:
         shapes = f"{tuple(boxes.shape)} and {tuple(scores.shape)}"
@@ -42,18 +42,18 @@ def nms(
     iou = float(np.float32(iou_threshold) if real.dtype == torch.float64 else iou_threshold)
 
     slots = min(MAX_KEPT, find_target(board).core.scratchpad_words // WORDS_PER_BOX)
-    kept = order[:0]
-    while len(order):
+    kept, waiting = order[:0], order
+    while len(waiting):
         # Survivors lead the next batch, so more boxes than one list holds give the same result.
         room = slots - len(kept)
-        if room < min(len(order), LEAST_BATCH):
+        if room < min(len(waiting), LEAST_BATCH):
             raise UserError(
                 f"nms: of over {slots} boxes at most {slots - LEAST_BATCH} may survive on {board}"
             )
-        batch, order = torch.cat([kept, order[:room]]), order[room:]
+        batch, waiting = torch.cat([kept, waiting[:room]]), waiting[room:]
         kept = batch[_survivors(corners[batch], iou, device, board)]
-    _refuse_close_calls(real, corners, kept, float(iou_threshold), iou)
-    return kept.to(boxes.device)
+    survives = _mend(real[order], torch.isin(order, kept), float(iou_threshold))
+    return order[survives].to(boxes.device)
 
 
 def _fixed_point(boxes: torch.Tensor) -> torch.Tensor:
@@ -61,17 +61,11 @@ def _fixed_point(boxes: torch.Tensor) -> torch.Tensor:
         raise UserError("nms: boxes must be finite")
     if not len(boxes):
         return boxes.long()
-    lowest, highest = float(boxes.min()), float(boxes.max())
-    # The range is lopsided: its lowest number is a power of two, and its highest is one less.
-    _, exponent = math.frexp(max(highest, math.nextafter(-lowest, 0)))
-    scaled = boxes.double().ldexp(torch.tensor(CORNER_BITS - 1 - exponent).double())
-    if len(off_grid := (scaled != scaled.round()).any(1).nonzero()):
-        index = int(off_grid[0])
-        raise UserError(
-            f"nms: box {index}, {boxes[index].tolist()}, does not fit the fixed-point format; "
-            f"round corners to 1/{PIXEL} pixel and keep them within {MAX_SIDE} pixels of 0"
-        )
-    return scaled.long()
+    # Scaling by a power of two and shifting by a whole number keep corners on a grid exact.
+    _, exponent = math.frexp(float(boxes.max()) - float(boxes.min()))
+    scaled = boxes.double().ldexp(torch.tensor(CORNER_BITS - exponent).double()).round()
+    half = 1 << (CORNER_BITS - 1)
+    return (scaled - scaled.min() - half).clamp(max=half - 1).long()
 
 
 def _survivors(corners: torch.Tensor, iou: float, device: str, board: str) -> torch.Tensor:
@@ -87,19 +81,23 @@ def _survivors(corners: torch.Tensor, iou: float, device: str, board: str) -> to
     )
 
 
-def _refuse_close_calls(
-    boxes: torch.Tensor, corners: torch.Tensor, kept: torch.Tensor, threshold: float, iou: float
-) -> None:
-    """The engine is exact and torchvision is not, which shows in about one pair in 10**8."""
-    areas, fraction = (boxes[:, 2:] - boxes[:, :2]).prod(1), iou_fraction(iou)
-    for index in kept.tolist():
-        box = boxes[index]
-        shared = (
-            (box[2:].minimum(boxes[:, 2:]) - box[:2].maximum(boxes[:, :2])).clamp(min=0).prod(1)
-        )
-        rounded = (shared / (areas[index] + areas - shared)).double() > threshold
-        if len(close := (rounded != suppresses(corners[index], corners, fraction)).nonzero()):
-            raise UserError(
-                f"nms: the IoU of boxes {index} and {int(close[0])} is so near {threshold} that "
-                "float rounding decides it; move the threshold a little"
-            )
+def _mend(boxes: torch.Tensor, survives: torch.Tensor, threshold: float) -> torch.Tensor:
+    """Which of boxes that are best first survive in torchvision's floats, from a close answer."""
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    suppressors = torch.zeros(len(boxes), dtype=torch.long)
+
+    def count(index: int, sign: int) -> None:
+        box, later = boxes[index], boxes[index + 1 :]
+        sides = box[2:].minimum(later[:, 2:]) - box[:2].maximum(later[:, :2])
+        shared = sides.clamp(min=0).prod(1)
+        iou = shared / (areas[index] + areas[index + 1 :] - shared)
+        suppressors[index + 1 :] += sign * (iou.double() > threshold)
+
+    for index in survives.nonzero().flatten().tolist():
+        count(index, 1)
+    # A box bears only on later ones, so the first that is wrong can be put right for good.
+    while len(wrong := (survives != (suppressors == 0)).nonzero()):
+        index = int(wrong[0])
+        survives[index] = ~survives[index]
+        count(index, 1 if survives[index] else -1)
+    return survives

@@ -1,11 +1,13 @@
 import pytest
 import torch
+from PIL import ExifTags, Image
 from torch import nn
 from torchvision.ops import MultiScaleRoIAlign, box_iou
 from torchvision.transforms.v2.functional import to_pil_image
 
 import fpga_rcnn
 from compiler.errors import UserError
+from fpga_rcnn.images.reading import read_image
 from tests.models import detector
 
 CLASSES = ["cat", "狗", "traffic light"]
@@ -63,6 +65,32 @@ def test_thresholds_above_and_below_the_models(compiled):
     assert ours.detect(picture, "golden", threshold=1).boxes.shape == (0, 4)
     with pytest.raises(UserError, match="from 0 to 1, not 50"):
         ours.detect(picture, "golden", threshold=50)
+
+
+def test_detect_filters_a_large_picture_and_run_does_not(compiled):
+    _, _, ours = compiled
+    torch.manual_seed(0)
+    noise = torch.randint(256, (3, 1500, 1500), dtype=torch.uint8)
+    assert ours.inputs(noise)["image"].float().std() < 10
+    assert ours.framing.inputs(noise)["image"].float().std() > 30
+
+
+@pytest.mark.parametrize("mode", ["RGB", "P", "RGBA", "LA"])
+def test_an_opened_picture_equals_its_file(compiled, tmp_path, mode):
+    _, pictures, ours = compiled
+    picture, exif = to_pil_image(pictures[0]).convert(mode), Image.Exif()
+    if mode.endswith("A"):
+        picture.putalpha(Image.linear_gradient("L").resize(picture.size))
+    exif[ExifTags.Base.Orientation] = 6
+    picture.save(path := tmp_path / "picture.png", exif=exif)
+    opened, read = (ours.detect(image, "golden") for image in (Image.open(path), read_image(path)))
+    assert len(read.boxes) and torch.equal(opened.boxes, read.boxes)
+
+
+def test_other_keys_of_the_interface_are_saved(compiled, tmp_path):
+    compiled[2].with_interface(note={"side": 3}).save(tmp_path / "noted")
+    fpga_rcnn.load(tmp_path / "noted").save(tmp_path / "again")
+    assert fpga_rcnn.load(tmp_path / "again").interface["note"] == {"side": 3}
 
 
 def test_bad_pictures_and_names_are_refused(compiled):

@@ -1,10 +1,14 @@
+import random
+
 import pytest
 import torch
 
-from compiler.box_lists import IMAGE_SIZE_SHAPE, list_shape, pack_image_size
+from compiler.box_lists import IMAGE_SIZE_SHAPE, list_shape, pack_image_size, read_boxes
 from compiler.errors import UserError
 from compiler.graph import Quantisation, Shape
 from compiler.ops.boxes import Detect, Level, Propose
+from fpga_rcnn.ops import grid_anchors, multibox_prior
+from sim.cases.boxes import head, rpn
 
 SCALE = Quantisation(0.1, 128)
 
@@ -47,3 +51,25 @@ def test_results_are_box_lists():
 def test_limits_are_refused_by_name(build, arguments, message):
     with pytest.raises(UserError, match=message):
         build(**arguments)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_tables_and_boxes_ignore_autocast_and_the_default_dtype(dtype):
+    def results():
+        rng = random.Random(0)
+        cases = rpn(rng, [(4, 5)], 3, top_k=30, limit=9), head(rng, 9, 9, 5)
+        lists = [case.graph.golden(case.inputs)[case.graph.outputs[0]] for case in cases]
+        return [
+            *(case.graph.ops[0].tables for case in cases),
+            *(column for value in lists for column in read_boxes(value)),
+            multibox_prior(torch.empty(30, 41), [0.7, 0.3], [1, 2], "golden"),
+            grid_anchors((320, 448), (5, 7), [301, 555], [0.3, 1], "golden"),
+        ]
+
+    expected = results()
+    torch.set_default_dtype(dtype)
+    try:
+        with torch.autocast("cpu"):
+            torch.testing.assert_close(results(), expected, rtol=0, atol=0)
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 import torchvision
@@ -28,6 +30,7 @@ def random_boxes(count, side, step=1.0, smallest=1):
         ([SQUARE, [0, 0, 10, 6]], 0.6, [0]),
         ([SQUARE, [0, 0, 10, 7]], 0.7, [0, 1]),
         ([[-2048, -2048, 2047.9375, 0.0625], [-2048, -2048, 2047, 0]], 0.9, [0]),
+        ([[0, 0, 9037, 10001], [0, 0, 3473, 7807]], 0.3, [0, 1]),
         ([], 0.5, []),
     ],
 )
@@ -52,6 +55,26 @@ def test_golden_equals_torchvision(side, step, dtype):
         assert torch.equal(nms(boxes, scores, threshold, "golden"), expected)
 
 
+@pytest.mark.parametrize(("side", "offset"), [(1, 0), (640, 0), (50, 1e5), (1e-3, -7)])
+def test_float_boxes_are_decided_on_the_engine_and_mended(side, offset, monkeypatch):
+    torch.manual_seed(0)
+    low, scores = torch.rand(1000, 2), torch.rand(1000)
+    boxes = torch.cat([low, low + torch.rand(1000, 2)], 1) * side + offset
+    expected, proposed = torchvision.ops.nms(boxes, scores, 0.5), []
+    module = sys.modules[nms.__module__]
+    mend = module._mend
+    monkeypatch.setattr(module, "_mend", lambda *a: proposed.append(a[1].clone()) or mend(*a))
+    assert torch.equal(nms(boxes, scores, 0.5, "golden"), expected)
+    survives = torch.isin(scores.argsort(descending=True), expected)
+    assert (proposed[0] != survives).sum() < 5
+
+
+def test_boxes_too_small_for_the_engines_grid():
+    boxes, scores = random_boxes(300, 50, step=1e-4)
+    boxes[0] = torch.tensor([0, 0, 1000, 1000])
+    assert torch.equal(nms(boxes, scores, 0.4, "golden"), torchvision.ops.nms(boxes, scores, 0.4))
+
+
 def test_more_boxes_than_one_list_holds():
     boxes, scores = random_boxes(8000, 300)
     assert torch.equal(nms(boxes, scores, 0.3, "golden"), torchvision.ops.nms(boxes, scores, 0.3))
@@ -60,14 +83,11 @@ def test_more_boxes_than_one_list_holds():
 @pytest.mark.parametrize(
     ("boxes", "threshold", "message"),
     [
-        ([SQUARE, [0, 0, 10.3, 5]], 0.5, "box 1, .* does not fit the fixed-point format"),
-        ([SQUARE, [0, 0, 3000.0625, 5]], 0.5, "box 1, .* does not fit"),
         ([[0, 0, torch.nan, 5]], 0.5, "must be finite"),
         ([[0, 0, 5]], 0.5, r"must be \(N, 4\)"),
         ([SQUARE], -0.1, "from 0 to 1"),
         ([SQUARE], torch.nan, "from 0 to 1"),
         ([[0, 0, 0, 0]] * 1400, 0.5, "at most 1109 may survive on ulx3s-25f"),
-        ([[0, 0, 9037, 10001], [0, 0, 3473, 7807]], 0.3, "float rounding decides"),
     ],
 )
 def test_refusals(boxes, threshold, message):
