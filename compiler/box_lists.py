@@ -79,6 +79,11 @@ def iou_fraction(iou: float) -> Threshold:
     return Threshold(fraction.numerator, fraction.denominator, inclusive)
 
 
+def least_score(threshold: float) -> int:
+    """The lowest score that is above a threshold."""
+    return min(max(math.floor(threshold * SCORE_ONE) + 1, 0), SCORE_ONE)
+
+
 def least_size(pixels: float) -> int:
     """The smallest side that is kept. A box with no area never is, so unused slots stay unused."""
     return min(max(math.ceil(pixels * PIXEL), 1), (MAX_SIDE + 1) * PIXEL - 1)

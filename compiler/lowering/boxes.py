@@ -30,7 +30,7 @@ class Timed(NamedTuple):
     cycles: int
 
 
-def _command(operation: Operation, cycles: int, **fields: Any) -> Timed:
+def command(operation: Operation, cycles: int, **fields: Any) -> Timed:
     return Timed({"operation": operation, **fields}, COMMAND_CYCLES + cycles)
 
 
@@ -38,8 +38,8 @@ def _words(address: int) -> Fields:
     return {"source": {"address": address, "row_step": 1}, "columns": 1, "channels": 1}
 
 
-def _load(operation: Operation, address: int, count: int) -> Timed:
-    return _command(operation, READ_CYCLES * count, count=count, details={"scan": _words(address)})
+def load(operation: Operation, address: int, count: int) -> Timed:
+    return command(operation, READ_CYCLES * count, count=count, details={"scan": _words(address)})
 
 
 def _logits(logits: Operand, deltas: Operand, channels: int, min_score: int) -> Fields:
@@ -59,7 +59,7 @@ def _logits(logits: Operand, deltas: Operand, channels: int, min_score: int) -> 
 def _sort(source: Source, scan: Fields, key: Key, items: int, **fields: Any) -> Timed:
     cycles = 2 * (SWEEP_CYCLES + READ_CYCLES * items)
     details = {"scan": {**scan, "key": key}}
-    return _command(Operation.SORT, cycles, source=source, details=details, **fields)
+    return command(Operation.SORT, cycles, source=source, details=details, **fields)
 
 
 def _sort_by_score(candidates: int, spare: int, most: int, usual: int) -> Iterator[Timed]:
@@ -69,7 +69,7 @@ def _sort_by_score(candidates: int, spare: int, most: int, usual: int) -> Iterat
         yield _sort(Source.WORDS, _words(start), key, usual, recount=1, target=end, limit=most)
 
 
-def _grid(shapes: int, columns: int, stride: Sequence[int]) -> Fields:
+def grid_fields(shapes: int, columns: int, stride: Sequence[int]) -> Fields:
     row_length = shapes * columns
     return {
         "shapes": shapes,
@@ -83,20 +83,20 @@ def _shape(layout: Layout) -> Shape:
     return Shape(len(layout.slots), layout.rows, layout.columns)
 
 
-class _BoxStep(Step):
+class BoxStep(Step):
     engine = Engine.BOXES
 
     @abstractmethod
     def _plan(self, tile: Region, places: Places) -> Iterator[Timed]: ...
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        return (Command(BOXES, command.fields) for command in self._plan(tile, places))
+        return (Command(BOXES, timed.fields) for timed in self._plan(tile, places))
 
     def cycles(self, tile: Region) -> int:
         *sources, target = (
             Operand(0, layout.whole, layout.columns) for layout in (*self.sources, self.result)
         )
-        return sum(command.cycles for command in self._plan(tile, Places(sources, target, 0, 0)))
+        return sum(timed.cycles for timed in self._plan(tile, Places(sources, target, 0, 0)))
 
     def _pack(self, layout: Any, rows: torch.Tensor) -> bytes:
         """A word for each row, whose columns are the layout's fields."""
@@ -116,7 +116,7 @@ class _BoxStep(Step):
     ) -> Timed:
         numerator, denominator, inclusive = iou_fraction(self.op.iou)
         threshold = {"numerator": numerator, "sum": numerator + denominator, "inclusive": inclusive}
-        return _command(
+        return command(
             Operation.SELECT,
             SWEEP_CYCLES + usual * DECODE_CYCLES,
             source=source,
@@ -128,19 +128,31 @@ class _BoxStep(Step):
         )
 
     def _select_from_list(
-        self, boxes: int, slots: int, workspace: int, target: Operand, *, suppress: bool
+        self,
+        boxes: int,
+        slots: int,
+        workspace: int,
+        target: Operand,
+        *,
+        suppress: bool = True,
+        gathered: int = 0,
     ) -> Iterator[Timed]:
-        """Takes two words of workspace for each slot."""
-        yield _command(
+        """Takes two words of workspace for each slot.
+
+        If the list was gathered, the engine knows its length, and ``gathered`` is a guess at it.
+        """
+        usual = gathered or slots
+        yield command(
             Operation.COLLECT,
-            SWEEP_CYCLES + READ_CYCLES * slots,
+            SWEEP_CYCLES + READ_CYCLES * usual,
             source=Source.LIST,
             count=slots,
+            recount=bool(gathered),
             target=workspace,
             limit=slots,
             details={"scan": _words(boxes + slots)},
         )
-        yield from _sort_by_score(workspace, workspace + slots, slots, slots)
+        yield from _sort_by_score(workspace, workspace + slots, slots, usual)
         # A list is not clipped, so any word will do for the image size.
         where = {"candidates": workspace, "boxes": boxes, "image_size": boxes}
         limit = self.op.limit
@@ -149,7 +161,7 @@ class _BoxStep(Step):
         )
 
 
-class AnchorsStep(_BoxStep):
+class AnchorsStep(BoxStep):
     splits_rows = True
 
     def constants(self) -> bytes:
@@ -160,12 +172,12 @@ class AnchorsStep(_BoxStep):
 
     def _plan(self, tile: Region, places: Places) -> Iterator[Timed]:
         op, columns = self.op, self.result.columns
-        grid = {**_grid(len(op.halves), op.columns, op.stride), "origin": op.origin}
+        grid = {**grid_fields(len(op.halves), op.columns, op.stride), "origin": op.origin}
         if op.bounds:
             grid |= {"clamp": 1, "width": op.bounds[0], "height": op.bounds[1]}
-        yield _load(Operation.SHAPES, places.constants, len(op.halves))
+        yield load(Operation.SHAPES, places.constants, len(op.halves))
         for row in tile.rows:
-            yield _command(
+            yield command(
                 Operation.ANCHORS,
                 COMMAND_CYCLES + self.result.row_words,
                 count=columns,
@@ -175,7 +187,7 @@ class AnchorsStep(_BoxStep):
             )
 
 
-class NmsStep(_BoxStep):
+class NmsStep(BoxStep):
     def __init__(self, op: Nms, sources: Sequence[Layout], shape: Shape, core: CoreConfig) -> None:
         super().__init__(op, sources, shape, core)
         self.workspace_words = 2 * sources[0].columns
@@ -183,11 +195,11 @@ class NmsStep(_BoxStep):
     def _plan(self, tile: Region, places: Places) -> Iterator[Timed]:
         boxes = places.sources[0]
         return self._select_from_list(
-            boxes.address(), boxes.columns, places.workspace, places.target, suppress=True
+            boxes.address(), boxes.columns, places.workspace, places.target
         )
 
 
-class ProposeStep(_BoxStep):
+class ProposeStep(BoxStep):
     """Levels are selected one by one. If there are several, their lists are then merged."""
 
     def __init__(
@@ -214,8 +226,8 @@ class ProposeStep(_BoxStep):
         lists, candidates = places.workspace, places.workspace + 2 * self._slots
         for n, (grid, top) in enumerate(zip(self._grids, self._top, strict=True)):
             tables = places.constants + n * (TABLE_ENTRIES + grid.channels)
-            yield _load(Operation.TABLES, tables, TABLE_ENTRIES)
-            yield _load(Operation.SHAPES, tables + TABLE_ENTRIES, grid.channels)
+            yield load(Operation.TABLES, tables, TABLE_ENTRIES)
+            yield load(Operation.SHAPES, tables + TABLE_ENTRIES, grid.channels)
             scan = _logits(tensors[2 * n], tensors[2 * n + 1], grid.channels, op.min_score)
             extent = {"count": grid.rows * grid.columns, "target": candidates, "limit": top}
             yield _sort(Source.RPN, scan, Key.LOGIT, math.prod(grid), **extent)
@@ -230,7 +242,7 @@ class ProposeStep(_BoxStep):
                 candidates=candidates,
                 image_size=image_size.address(),
                 min_size=op.min_size,
-                grid=_grid(grid.channels, grid.columns, op.stride(self._image, grid)),
+                grid=grid_fields(grid.channels, grid.columns, op.stride(self._image, grid)),
             )
         if self._slots:
             yield from self._select_from_list(
@@ -238,7 +250,7 @@ class ProposeStep(_BoxStep):
             )
 
 
-class DetectStep(_BoxStep):
+class DetectStep(BoxStep):
     def __init__(
         self, op: Detect, sources: Sequence[Layout], shape: Shape, core: CoreConfig
     ) -> None:
@@ -254,13 +266,13 @@ class DetectStep(_BoxStep):
         op, (proposals, image_size, logits, deltas) = self.op, places.sources
         classes, candidates = _shape(self.sources[2]).channels, places.workspace
         usual = min(self._most, proposals.columns)
-        yield _load(Operation.TABLES, places.constants, TABLE_ENTRIES)
+        yield load(Operation.TABLES, places.constants, TABLE_ENTRIES)
         scan = _logits(logits, deltas, classes, op.min_score)
         reads = 3 * classes * proposals.columns
         extent = {"count": proposals.columns, "target": candidates, "limit": self._most}
         if self._all_fit:
             cycles, details = SWEEP_CYCLES + READ_CYCLES * reads, {"scan": scan}
-            yield _command(Operation.COLLECT, cycles, source=Source.HEAD, details=details, **extent)
+            yield command(Operation.COLLECT, cycles, source=Source.HEAD, details=details, **extent)
         else:
             yield _sort(Source.HEAD, scan, Key.SCORE_HIGH, reads, **extent)
         yield from _sort_by_score(candidates, candidates + self._most, self._most, usual)

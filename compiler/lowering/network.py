@@ -8,7 +8,7 @@ import torch
 
 from compiler.errors import UserError
 from compiler.graph import Graph, Op, Shape
-from compiler.lowering import boxes, pool, table
+from compiler.lowering import boxes, heads, pool, table
 from compiler.lowering.depthwise import ConcatStep, ScaleStep, average_step, depthwise_step
 from compiler.lowering.layout import Layout
 from compiler.lowering.pixels import Patches, wants_patches
@@ -35,6 +35,7 @@ STEPS: dict[type[Op], Callable[[Any, Sequence[Layout], Shape, CoreConfig], Step]
     Nms: boxes.NmsStep,
     Propose: boxes.ProposeStep,
     Detect: boxes.DetectStep,
+    **heads.STEPS,
 }
 
 
@@ -47,6 +48,7 @@ class Feed(NamedTuple):
 
 class Network:
     def __init__(self, graph: Graph, input_shapes: Mapping[str, Shape], core: CoreConfig) -> None:
+        graph = heads.by_level(graph)
         self.core = core
         self.outputs = graph.outputs
         self.shapes = graph.shapes(input_shapes)

@@ -26,14 +26,15 @@ class Places(NamedTuple):
     target: Operand
     constants: int
     workspace: int
+    shared: int = 0
 
 
 class Step(ABC):
     """An op at one size on one core. The scheduler cuts its result into tiles.
 
     A tile's commands run in order, each after the last has finished. They may read what ``needs``
-    names and the constants, and may read and write the tile and the workspace. An operand that is
-    needed whole, or a result that is not split, is contiguous and never in a ring.
+    names and the constants, and may read and write the tile, the workspace and the shared words. An
+    operand that is needed whole, or a result that is not split, is contiguous and never in a ring.
     """
 
     engine: ClassVar[Engine]
@@ -60,6 +61,8 @@ class Step(ABC):
         """A tile's blocks start and end at multiples of this; 0 if it must have them all."""
         self.workspace_words = 0
         """Scratch space, which holds noise at the start of each tile."""
+        self.shared_words = 0
+        """Space that all steps which want any share. It stays on chip from first to last."""
 
     def needs(self, tile: Region) -> Sequence[Region]:
         """What a tile reads of each input. Later rows never need earlier ones."""

@@ -13,6 +13,7 @@ from compiler.box_lists import (
     as_numbers,
     as_value,
     iou_fraction,
+    least_score,
     least_size,
     list_shape,
     pack_boxes,
@@ -34,7 +35,7 @@ ANCHORS_IN_ROW = 512
 _BYTES = torch.arange(isa.TABLE_ENTRIES)
 
 
-def _at_most(op: Op, what: str, number: int, limit: int) -> None:
+def at_most(op: Op, what: str, number: int, limit: int) -> None:
     if number > limit:
         raise UserError(f"{op.name}: {number} {what} are more than the box engine's {limit}")
 
@@ -58,8 +59,8 @@ class Anchors(Op):
     """If given, corners are clamped from 0 to these."""
 
     def __post_init__(self) -> None:
-        _at_most(self, "anchor shapes", len(self.halves), isa.MAX_SHAPES)
-        _at_most(self, "cells a side", max(self.rows, self.columns), 1 << isa.GRID_BITS)
+        at_most(self, "anchor shapes", len(self.halves), isa.MAX_SHAPES)
+        at_most(self, "cells a side", max(self.rows, self.columns), 1 << isa.GRID_BITS)
         rows = self.rows + math.ceil(self.shape().columns / (self.columns * len(self.halves)))
         centre = self.origin + max(self.columns * self.stride[0], rows * self.stride[1])
         reach = max(centre, int(self.halves.max()), *(self.bounds or ()))
@@ -95,7 +96,7 @@ class Suppressing(Op):
 
     def __post_init__(self) -> None:
         iou_fraction(self.iou)
-        _at_most(self, "boxes after NMS", self.limit, isa.MAX_KEPT)
+        at_most(self, "boxes after NMS", self.limit, isa.MAX_KEPT)
         if self.limit < 1:
             raise UserError(f"{self.name}: it must keep at least one box, not {self.limit}")
 
@@ -196,17 +197,17 @@ class Propose(Decoding):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _at_most(self, "anchor shapes", self.halves.shape[1], isa.MAX_SHAPES)
-        _at_most(self, "pixels of anchor", 2 * int(self.halves.max()) // PIXEL, 4 * MAX_SIDE)
+        at_most(self, "anchor shapes", self.halves.shape[1], isa.MAX_SHAPES)
+        at_most(self, "pixels of anchor", 2 * int(self.halves.max()) // PIXEL, 4 * MAX_SIDE)
         if self.top_k < 1:
             raise UserError(f"{self.name}: it must take at least one anchor, not {self.top_k}")
 
     def shape(self, *inputs: Shape) -> Shape:
-        _at_most(self, "pixels a side", max(inputs[0][1:]), MAX_SIDE + 1)
+        at_most(self, "pixels a side", max(inputs[0][1:]), MAX_SIDE + 1)
         for logits in inputs[2::2]:
-            _at_most(self, "anchors on a level", math.prod(logits), MAX_CANDIDATES)
+            at_most(self, "anchors on a level", math.prod(logits), MAX_CANDIDATES)
             stride = max(self.stride(inputs[0], logits)) // PIXEL
-            _at_most(self, "pixels of stride", stride, (1 << isa.STRIDE_BITS) // PIXEL - 1)
+            at_most(self, "pixels of stride", stride, (1 << isa.STRIDE_BITS) // PIXEL - 1)
         return super().shape()
 
     @staticmethod
@@ -252,13 +253,13 @@ class Detect(Decoding):
             iou=iou,
             limit=limit,
             tables=_decoding_tables(name, powers, deltas, weights)[None],
-            min_score=min(max(math.floor(score_threshold * SCORE_ONE) + 1, 0), SCORE_ONE),
+            min_score=least_score(score_threshold),
             min_size=least_size(min_size),
         )
 
     def shape(self, *inputs: Shape) -> Shape:
-        _at_most(self, "classes", inputs[2].channels, MAX_CLASSES)
-        _at_most(self, "candidates", self.most_candidates(*inputs), MAX_CANDIDATES)
+        at_most(self, "classes", inputs[2].channels, MAX_CLASSES)
+        at_most(self, "candidates", self.most_candidates(*inputs), MAX_CANDIDATES)
         return super().shape()
 
     def most_candidates(self, *inputs: Shape) -> int:

@@ -50,6 +50,9 @@ class Context:
         self.splitter = Splitter(self.chunk)
         self.follows = [self._follows(index) for index in range(len(network.steps))]
         """Whether each step can take its input slice by slice from the step before."""
+        sharing = [index for index, step in enumerate(network.steps) if step.shared_words]
+        self._sharing = range(min(sharing, default=0), max(sharing, default=-1) + 1)
+        self.shared_words = max((step.shared_words for step in network.steps), default=0)
         rigid = {
             name
             for step in network.steps
@@ -61,6 +64,11 @@ class Context:
             for step in network.steps
             if step.stride_parity is not None and step.inputs[0] not in rigid
         }
+
+    def room(self, span: range) -> int:
+        """The words that a group of these steps may use."""
+        overlaps = span.start < self._sharing.stop and self._sharing.start < span.stop
+        return self.capacity - overlaps * self.shared_words
 
     def gap(self, name: str, blocks: int) -> int:
         """The words to leave after each row of a value on chip, to keep clear of bank conflicts."""

@@ -140,7 +140,8 @@ class Partitioner:
         cost = estimate(group)
         if cost is None:
             return
-        room = self._context.capacity - sum(passage.words for passage in cost.passages.values())
+        room = self._context.room(group.span)
+        room -= sum(passage.words for passage in cost.passages.values())
         streamed = cost.words + cost.streamed_words + cost.chunk_words
         if streamed <= room:
             yield Option(group, cost, cost.compute, False, streamed)
@@ -178,7 +179,7 @@ class Partitioner:
             if name not in held:
                 words += passage.words
                 moved += passage.port
-        free = self._context.capacity - words
+        free = self._context.room(group.span) - words
         if free < 0 or words > self._budgets.get((group.span, group.tiling, resident), words):
             return None
         word_cycles = self._context.port.word_cycles

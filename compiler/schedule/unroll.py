@@ -38,6 +38,7 @@ class Unroller:
         }
         """The values that have a place in external memory."""
         self._chip: dict[str, Holding] = {}
+        self._shared = Buffer(context.shared_words)
         for choice in choices:
             self.group_starts.append(len(self.tasks))
             self._unroll_group(choice)
@@ -116,14 +117,15 @@ class Unroller:
         target, workspace = self._chip[step.name], self._workspaces[step.name]
         constants = self._load_constants(step, tile.blocks)
         writes = target.accesses(tile)
-        for accesses, buffer in ((reads, constants), (writes, workspace)):
+        shared = self._shared if step.shared_words else Buffer()
+        for accesses, buffer in ((reads, constants), (writes, workspace), (writes, shared)):
             if buffer.words:
                 accesses.append(Access(buffer, Runs(0, buffer.words)))
 
         def commands() -> Iterator[Command]:
             operands = [source.operand() for source in sources]
-            places = Places(operands, target.operand(), constants.address, workspace.address)
-            return step.commands(tile, places)
+            addresses = constants.address, workspace.address, shared.address
+            return step.commands(tile, Places(operands, target.operand(), *addresses))
 
         partial = not (step.opens and step.closes)
         self._add(Task(step.engine, step.name, step.cycles(tile), reads, writes, commands, partial))

@@ -49,9 +49,16 @@ def make_tables(scores: torch.Tensor, moves: torch.Tensor, log_growths: torch.Te
 def decode(references: torch.Tensor, deltas: torch.Tensor, tables: Tables) -> torch.Tensor:
     """Apply bytes dx, dy, dw, dh to boxes."""
     low, high = references[:, :2], references[:, 2:]
-    move = (high - low) * tables.move[deltas[:, :2]] * _GUARD // MOVE_ONE
-    half = (high - low) * tables.growth[deltas[:, 2:]] * _GUARD // (2 * GROWTH_ONE)
-    centre = (low + high) * _GUARD // 2 + move
+    moves, growths = tables.move[deltas[:, :2]], tables.growth[deltas[:, 2:]]
+    return stretch(low + high, (high - low) * moves, (high - low) * growths)
+
+
+def stretch(
+    doubled_centres: torch.Tensor, moves: torch.Tensor, sizes: torch.Tensor
+) -> torch.Tensor:
+    """Corners, from moves and sizes that have the fraction bits of their tables."""
+    half = sizes * _GUARD // (2 * GROWTH_ONE)
+    centre = doubled_centres * _GUARD // 2 + moves * _GUARD // MOVE_ONE
     return (torch.cat([centre - half, centre + half], dim=1) + _GUARD // 2) // _GUARD
 
 
@@ -76,7 +83,7 @@ def propose(
 
 def merge(levels: list[Boxes], limit: int) -> Boxes:
     """The best of all levels' proposals."""
-    boxes = Boxes(*(torch.cat(columns) for columns in zip(*levels, strict=True)))
+    boxes = Boxes.joined(levels)
     return boxes.take(best_first(boxes.scores)[:limit])
 
 
@@ -99,8 +106,13 @@ def detect(
     return _select(Boxes(corners, scores[box, column], column + 1), rules)
 
 
+def visible(boxes: Boxes, bounds: tuple[int, int], min_size: int) -> Boxes:
+    """The boxes that are large enough once they are clipped."""
+    corners = clip(boxes.corners, bounds)
+    large = (corners[:, 2:] - corners[:, :2] >= min_size).all(1)
+    return boxes._replace(corners=corners).take(large)
+
+
 def _select(boxes: Boxes, rules: Rules) -> Boxes:
-    corners = clip(boxes.corners, rules.bounds)
-    large = (corners[:, 2:] - corners[:, :2] >= rules.min_size).all(1)
-    candidates = boxes._replace(corners=corners).take(large & (boxes.scores >= rules.min_score))
-    return nms(candidates, rules.threshold, rules.limit)
+    scored = boxes.take(boxes.scores >= rules.min_score)
+    return nms(visible(scored, rules.bounds, rules.min_size), rules.threshold, rules.limit)

@@ -1,5 +1,6 @@
 """Non-maximum suppression of boxes with integer corners."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -19,6 +20,10 @@ class Boxes(NamedTuple):
     corners: torch.Tensor
     scores: torch.Tensor
     labels: torch.Tensor
+
+    @classmethod
+    def joined(cls, parts: Iterable["Boxes"]) -> "Boxes":
+        return cls(*(torch.cat(columns) for columns in zip(*parts, strict=True)))
 
     def take(self, which: torch.Tensor) -> "Boxes":
         return Boxes(*(column[which] for column in self))

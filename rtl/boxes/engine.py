@@ -7,6 +7,7 @@ from amaranth.lib import data, stream, wiring
 
 from rtl.anchors import AnchorGenerator
 from rtl.boxes.decoder import Decoder
+from rtl.boxes.gatherer import Gatherer
 from rtl.boxes.memory import TABLE_WRITE, WORD_BITS, Reader
 from rtl.boxes.scanner import Scanner
 from rtl.boxes.sorter import Sorter
@@ -22,31 +23,31 @@ class BoxEngine(wiring.Component):
 
     Scanner -> sorter -> scratchpad orders the candidates. Decoder -> suppressor then takes them
     best first, with the anchor generator looking up the RPN's anchors, and stops at the limit.
+    With ``general_layers``, the gatherer runs a one-stage head through scanner and decoder at once.
     """
 
-    def __init__(self, *, lanes: int) -> None:
-        self._lanes = lanes
+    def __init__(self, *, lanes: int, general_layers: bool = True) -> None:
+        self._lanes, self._general_layers = lanes, general_layers
         super().__init__(engine_ports(BOXES, lanes=lanes))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.reader = reader = Reader(lanes=self._lanes, clients=3)
         m.submodules.scanner = scanner = Scanner(lanes=self._lanes)
         m.submodules.sorter = sorter = Sorter()
         m.submodules.generator = generator = AnchorGenerator()
         m.submodules.decoder = decoder = Decoder()
         m.submodules.suppressor = suppressor = Suppressor()
         m.submodules.writes = writes = Skid(write_layout(self._lanes))
-        wiring.connect(m, reader.read, wiring.flipped(self.read))
-        reads = decoder.read, suppressor.read, scanner.read
-        for read, client in zip(reads, reader.clients, strict=True):
-            wiring.connect(m, read, client)
         wiring.connect(m, decoder.o, suppressor.i)
         forward(m, writes.o, self.write)
 
         parts = (scanner, sorter, generator, decoder, suppressor)
-        busy = Cat(*(part.busy for part in parts), writes.o.valid)
-        command, start = self._take_commands(m, busy.any(), sorter.written)
+        busy, candidates = Signal(), Signal.like(sorter.written)
+        m.d.comb += [
+            busy.eq(Cat(*(part.busy for part in parts), writes.o.valid).any()),
+            candidates.eq(sorter.written),
+        ]
+        command, start = self._take_commands(m, busy, candidates)
         details, selection = command.details, command.details.selection
 
         def doing(*operations: Operation) -> Value:
@@ -54,7 +55,7 @@ class BoxEngine(wiring.Component):
 
         loading = doing(Operation.TABLES, Operation.SHAPES)
         sorting = doing(Operation.COLLECT, Operation.SORT)
-        selecting, generating = doing(Operation.SELECT), doing(Operation.ANCHORS)
+        selecting, generating = doing(Operation.SELECT, Operation.GATHER), doing(Operation.ANCHORS)
 
         table, loaded = Signal(TABLE_WRITE), Signal(range(TABLE_ENTRIES), reset_less=True)
         with m.If(start):
@@ -79,6 +80,7 @@ class BoxEngine(wiring.Component):
         m.d.comb += [
             scanner.start.eq(start & loading | sorter.scan),
             scanner.scan.eq(details.scan),
+            scanner.min_score.eq(details.scan.min_score),
             scanner.o.ready.eq(sorter.i.ready),
             sorter.start.eq(start & sorting),
             sorter.ordered.eq(doing(Operation.SORT)),
@@ -97,7 +99,7 @@ class BoxEngine(wiring.Component):
             suppressor.threshold.eq(selection.threshold),
             suppressor.target_stride.eq(command.target_stride),
             suppressor.flushed.eq(~writes.o.valid),
-            # Both kinds of details begin with the grid.
+            # Every kind of details that has a grid begins with it.
             generator.grid.eq(selection.grid),
         ]
 
@@ -115,6 +117,25 @@ class BoxEngine(wiring.Component):
                 request.payload.count.eq(1),
                 decoder.anchor_index.ready.eq(request.ready),
             ]
+
+        reads = [decoder.read, suppressor.read, scanner.read]
+        if self._general_layers:
+            gathering = doing(Operation.GATHER)
+            gatherer = Gatherer(m, command, start & gathering, table, lanes=self._lanes)
+            gatherer.join(gathering, scanner, decoder, suppressor, request)
+            reads += gatherer.reads
+            with m.If(gatherer.busy):
+                m.d.comb += busy.eq(1)
+            gathered = Signal()
+            with m.If(start & (gathering | sorting)):
+                m.d.sync += gathered.eq(gathering)
+            with m.If(gathered):
+                m.d.comb += candidates.eq(gatherer.count)
+
+        m.submodules.reader = reader = Reader(lanes=self._lanes, clients=len(reads))
+        wiring.connect(m, reader.read, wiring.flipped(self.read))
+        for read, client in zip(reads, reader.clients, strict=True):
+            wiring.connect(m, read, client)
 
         self._write_anchors(m, command, start, generating, generator.anchors, writes.i)
         for chosen, port in ((sorting, sorter.write), (selecting, suppressor.write)):

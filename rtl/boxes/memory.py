@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Signal, Value
+from amaranth.hdl import Cat, Module, Mux, Signal, Value, ValueLike
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.isa.boxes import BOX, TABLE_ENTRIES, TABLE_ENTRY
+from rtl.isa.boxes import BOX, BYTE, TABLE_ENTRIES, TABLE_ENTRY
 from rtl.isa.operands import ADDRESS_BITS
 from rtl.lib.pipeline import Queue, delay
 from rtl.lib.ports import read_port, transfer
@@ -15,12 +15,11 @@ from rtl.lib.ram import Ram
 WORD_BITS = BOX.size
 READS_IN_FLIGHT = 8
 
-REQUEST = data.StructLayout({"address": ADDRESS_BITS, "lane": 4})
-REPLY = data.StructLayout({"word": WORD_BITS, "byte": 8})
+REPLY = data.StructLayout({"word": WORD_BITS, "upper": WORD_BITS, "byte": 8})
 READ = wiring.Signature(
-    {"request": Out(stream.Signature(REQUEST)), "reply": In(stream.Signature(REPLY))}
+    {"request": Out(stream.Signature(BYTE)), "reply": In(stream.Signature(REPLY))}
 )
-"""A word's low eight bytes and its byte ``lane``. A reply stays a cycle after it is taken."""
+"""A word, in two halves, and its byte ``lane``. A reply stays a cycle after it is taken."""
 
 WRITE = stream.Signature(data.StructLayout({"address": ADDRESS_BITS, "word": WORD_BITS}))
 
@@ -34,6 +33,28 @@ def look_up(m: Module, load: data.View, column: Value, index: Value, enable: Val
     m.d.comb += [table.read.eq(enable), table.read_address.eq(index)]
     with m.If(enable):
         return delay(m, table.read_data)
+
+
+class Cursor:
+    """Asks for one cell's channels in turn. Its next block of ``lanes`` lies ``columns`` on."""
+
+    def __init__(self, m: Module, request: stream.Interface, columns: Value, *, lanes: int) -> None:
+        self._m, self._request, self._columns = m, request, columns
+        self._at = Signal(BYTE, reset_less=True)
+        self._ends_block = self._at.lane[: lanes.bit_length() - 1].all()
+        m.d.comb += request.payload.eq(self._at)
+        with m.If(request.ready):
+            m.d.sync += request.valid.eq(0)
+
+    def ask(self, first: ValueLike, column: Value, *, jump: Value) -> None:
+        """For the next channel or, with ``jump``, for the byte ``column`` words past ``first``."""
+        at, start = self._at, BYTE(Value.cast(first))
+        onward = Mux(jump, column, Mux(self._ends_block, self._columns, 0))
+        self._m.d.sync += [
+            at.address.eq(Mux(jump, start.address, at.address) + onward),
+            at.lane.eq(Mux(jump, start.lane, at.lane + 1)),
+            self._request.valid.eq(1),
+        ]
 
 
 class Reader(wiring.Component):
@@ -76,7 +97,7 @@ class Reader(wiring.Component):
                 m.d.sync += owner[n].eq(0)
         with m.If(empty):
             m.d.sync += [
-                reply.word.eq(words.payload),
+                Cat(reply.word, reply.upper).eq(words.payload),
                 reply.byte.eq(words.payload[tags.o.payload.lane]),
             ]
         with m.If(transfer(words)):

@@ -6,16 +6,20 @@ from amaranth.hdl import Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.boxes.gate import CUTOFF_BITS
 from rtl.boxes.memory import READ, READS_IN_FLIGHT, TABLE_WRITE
-from rtl.boxes.scorer import Scorer
+from rtl.boxes.scorer import LOGIT, Scorer
 from rtl.boxes.walker import VISIT, Walker
-from rtl.isa.boxes import BOX_NOTE, CANDIDATE, COUNT_BITS, SCAN, Source
-from rtl.lib.pipeline import Queue, delay
+from rtl.isa.boxes import BOX_NOTE, CANDIDATE, COUNT_BITS, SCAN, SCORE_BITS, Source
+from rtl.lib.pipeline import Queue, delay, forward
 from rtl.lib.ports import transfer
 
 
 class Scanner(wiring.Component):
-    """From ``start``, the source's candidates in order of index, at most one in two cycles."""
+    """From ``start``, the source's candidates in order of index, at most one in two cycles.
+
+    While ``gathering`` it needs no start, and scores what the sifter has read.
+    """
 
     def __init__(self, *, lanes: int) -> None:
         self._lanes = lanes
@@ -26,6 +30,11 @@ class Scanner(wiring.Component):
                 "scan": In(SCAN),
                 "count": In(COUNT_BITS),
                 "table": In(TABLE_WRITE),
+                "min_score": In(SCORE_BITS + 1),
+                "gathering": In(1),
+                "weighted": In(1),
+                "sifted": In(stream.Signature(LOGIT)),
+                "cutoff": Out(CUTOFF_BITS),
                 "read": Out(READ),
                 "o": Out(stream.Signature(CANDIDATE)),
                 "busy": Out(1),
@@ -55,7 +64,10 @@ class Scanner(wiring.Component):
             visits.o.ready.eq(transfer(reply)),
             scorer.table.eq(self.table),
             scorer.softmax.eq(softmax),
-            scorer.min_score.eq(self.scan.min_score),
+            scorer.led.eq(delay(m, softmax | self.gathering)),
+            scorer.weighted.eq(self.weighted),
+            scorer.min_score.eq(delay(m, self.min_score)),
+            self.cutoff.eq(scorer.cutoff),
             scorer.i.valid.eq(reply.valid & logits),
             scorer.i.payload.logit.eq(reply.payload.byte),
             scorer.i.payload.index.eq(index),
@@ -64,8 +76,10 @@ class Scanner(wiring.Component):
             reply.ready.eq(logits & scorer.i.ready | ~logits & ~self.o.valid),
             self.o.payload.eq(candidate),
         ]
+        with m.If(self.gathering):
+            forward(m, self.sifted, scorer.i)
         working = walker.busy | (visits.level != 0) | scorer.busy | self.o.valid
-        m.d.sync += self.busy.eq(self.start | working)
+        m.d.sync += self.busy.eq(self.start | self.sifted.valid | working)
 
         with m.If(self.start):
             m.d.sync += index.eq(0)

@@ -27,6 +27,7 @@ class Suppressor(wiring.Component):
 
     Kept boxes are read back from the list, two cycles each. A chain in RAM joins the slots of each
     label, so that other labels cost nothing. Once ``full``, it drops whatever still arrives.
+    While ``gathering`` it only writes each box, into the given ``slot``.
     """
 
     def __init__(self) -> None:
@@ -35,6 +36,8 @@ class Suppressor(wiring.Component):
                 "start": In(1),
                 "more": In(1),
                 "suppress": In(1),
+                "gathering": In(1),
+                "slot": In(NODE_BITS),
                 "threshold": In(THRESHOLD),
                 "target": In(ADDRESS_BITS),
                 "target_stride": In(ADDRESS_BITS),
@@ -86,7 +89,10 @@ class Suppressor(wiring.Component):
         with m.FSM():
             with m.State("idle"), m.If(self.start):
                 m.d.sync += [self.busy.eq(1), self.full.eq(0), slot.eq(0), node.eq(0)]
-                m.next = "clear"
+                with m.If(self.gathering):
+                    m.next = "take"
+                with m.Else():
+                    m.next = "clear"
             with m.State("clear"):
                 join(_head(node[:LABEL_BITS]), MAX_KEPT)
                 m.d.sync += node.eq(node + 1)
@@ -95,7 +101,11 @@ class Suppressor(wiring.Component):
             with m.State("take"):
                 m.d.comb += self.i.ready.eq(1)
                 m.d.sync += [held.eq(self.i.payload), used.eq(1), suppressed.eq(0)]
-                with m.If(self.i.valid & ~self.full):
+                with m.If(self.gathering):
+                    m.d.sync += [slot.eq(self.slot), self.full.eq(1)]  # So that none is zeroed.
+                with m.If(self.i.valid & self.gathering):
+                    m.next = "keep"
+                with m.Elif(self.i.valid & ~self.full):
                     m.next = "first"
                 with m.Elif(~self.more):
                     m.next = "fill"

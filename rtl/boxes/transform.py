@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, signed
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.boxes.memory import TABLE_WRITE, look_up
@@ -13,6 +13,8 @@ from rtl.isa.boxes import (
     GROWTH_FRACTION_BITS,
     IMAGE_SIZE,
     MOVE_FRACTION_BITS,
+    STRIDE_BITS,
+    TABLE_ENTRY,
     box_layout,
 )
 from rtl.lib.ecp5 import DSP_BITS
@@ -20,6 +22,7 @@ from rtl.lib.multiplier import MULTIPLIER_LATENCY, Multiplier
 from rtl.lib.pipeline import delay
 
 REFERENCE = box_layout(DSP_BITS)
+FACTORS = data.StructLayout({name: TABLE_ENTRY[name].shape for name in ("move", "growth")})
 GUARD_BITS = 2
 _WIDE = signed(2 * DSP_BITS - GROWTH_FRACTION_BITS + GUARD_BITS)
 
@@ -35,6 +38,8 @@ class Transform(wiring.Component):
     """Takes the bytes dx, dw, dy, dh, at least two cycles apart, and then pulses ``done``.
 
     With ``identity`` the bytes mean nothing: the box is the reference, and is never too small.
+    With ``given`` they mean nothing either, and ``factors`` takes the table's place. The centre
+    starts half a ``stride`` past the reference's, and with ``moves_by_stride`` it moves in strides.
     """
 
     def __init__(self) -> None:
@@ -42,6 +47,10 @@ class Transform(wiring.Component):
             {
                 "table": In(TABLE_WRITE),
                 "identity": In(1),
+                "given": In(1),
+                "factors": In(FACTORS),
+                "stride": In(STRIDE_BITS).array(2),
+                "moves_by_stride": In(1),
                 "image_size": In(IMAGE_SIZE),
                 "min_size": In(CORNER_BITS - 1),
                 "reference": In(REFERENCE),
@@ -66,19 +75,23 @@ class Transform(wiring.Component):
                 history.append(delay(m, history[-1], reset=True))
 
         entry, reference = self.table.entry, self.reference
-        factors = look_up(m, self.table, Cat(entry.move, entry.growth), self.delta, Const(1))
-        move, growth = factors[: len(entry.move)], factors[len(entry.move) :]
+        listed = look_up(m, self.table, Cat(entry.move, entry.growth), self.delta, Const(1))
+        factors = FACTORS(Mux(self.given, self.factors, listed))
+        stride = Signal(STRIDE_BITS, reset_less=True)
         low, high, size, factor = (Signal(signed(DSP_BITS), reset_less=True) for _ in range(4))
-        middle, centre, half, corner = (Signal(_WIDE, reset_less=True) for _ in range(4))
+        ends, centre, half, corner = (Signal(_WIDE, reset_less=True) for _ in range(4))
         with m.If(moves[_LOOKED_UP - 1]):
             m.d.sync += low.eq(Mux(vertical[_LOOKED_UP - 1], reference.y1, reference.x1))
             m.d.sync += high.eq(Mux(vertical[_LOOKED_UP - 1], reference.y2, reference.x2))
+            m.d.sync += stride.eq(Mux(vertical[_LOOKED_UP - 1], self.stride[1], self.stride[0]))
+        m.d.sync += size.eq(Mux(moves[_LOOKED_UP] & self.moves_by_stride, stride, high - low))
         with m.If(moves[_LOOKED_UP]):
             # The extra one is the half that rounds each corner to the nearest.
-            m.d.sync += [size.eq(high - low), middle.eq((high + low + 1) << (GUARD_BITS - 1))]
-            m.d.sync += factor.eq(Mux(self.identity, 0, move))
+            m.d.sync += ends.eq(high + low + 1)
+            m.d.sync += factor.eq(Mux(self.identity, 0, factors.move))
         with m.Else():
-            m.d.sync += factor.eq(Mux(self.identity, 1 << GROWTH_FRACTION_BITS, growth))
+            m.d.sync += factor.eq(Mux(self.identity, 1 << GROWTH_FRACTION_BITS, factors.growth))
+        middle = delay(m, ends + stride) << (GUARD_BITS - 1)
 
         m.submodules.multiplier = multiplier = Multiplier(size.shape(), factor.shape())
         m.d.comb += [multiplier.a.eq(size), multiplier.b.eq(factor)]

@@ -7,8 +7,7 @@ from amaranth.hdl import Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.boxes.memory import REQUEST
-from rtl.isa.boxes import COUNT_BITS, LABEL_BITS, SCAN
+from rtl.isa.boxes import BYTE, COUNT_BITS, LABEL_BITS, SCAN
 from rtl.isa.operands import ADDRESS_BITS
 from rtl.lib.counting import Tally
 
@@ -39,7 +38,7 @@ class Walker(wiring.Component):
                 "scan": In(SCAN),
                 "cells": In(COUNT_BITS),
                 "softmax": In(1),
-                "request": Out(stream.Signature(REQUEST)),
+                "request": Out(stream.Signature(BYTE)),
                 "visit": Out(VISIT),
                 "busy": Out(1),
             }
@@ -51,7 +50,7 @@ class Walker(wiring.Component):
         tallies = [Tally(m, total) for total in (scan.channels, scan.columns, self.cells)]
         channels, columns, cells = tallies
         channel, sweep = Signal(LABEL_BITS, reset_less=True), Signal(Sweep, reset_less=True)
-        request, visit = Signal(REQUEST, reset_less=True), Signal(VISIT, reset_less=True)
+        request, visit = Signal(BYTE, reset_less=True), Signal(VISIT, reset_less=True)
         running, step = Signal(), Signal()
         first_sweep = Mux(self.softmax, Sweep.MAXIMUM, Sweep.SCORE)
         ends_cell = channels.last & (sweep == Sweep.SCORE)

@@ -43,4 +43,4 @@ def build_engine(engine: Engine, config: CoreConfig) -> Any:
         case Engine.TABLE:
             return TableEngine(lanes=lanes)
         case Engine.BOXES:
-            return BoxEngine(lanes=lanes)
+            return BoxEngine(lanes=lanes, general_layers=config.general_layers)

@@ -1,7 +1,8 @@
 """The box engine's commands, and the words that it reads and writes.
 
-The engine runs one command at a time, in order. Its tables, and the number of candidates that were
-last written, stay from one command to the next. Of a scratchpad word it uses the low eight bytes.
+The engine runs one command at a time, in order. Its tables, the number of candidates that were last
+written, and the ranks of those that it has gathered stay from one command to the next. Boxes and
+candidates take the low eight bytes of a scratchpad word.
 """
 
 import enum
@@ -21,6 +22,10 @@ GROWTH_FRACTION_BITS = 11
 THRESHOLD_BITS = 15
 TABLE_ENTRIES = 256
 MAX_KEPT = 3072
+MAX_GATHERED = 1024
+RANK_BITS = 10
+"""How many of a score's upper bits decide whether it is among the best that are gathered."""
+MAX_BINS = 32
 
 ANCHOR_BITS = 20
 GRID_BITS = 12
@@ -41,7 +46,10 @@ BOX_NOTE = data.StructLayout({"score": SCORE_BITS, "label": 16, "used": 8})
 IMAGE_SIZE = data.StructLayout({"width": CORNER_BITS, "height": CORNER_BITS})
 
 TABLE_ENTRY = data.StructLayout({"score": SCORE_BITS, "move": signed(18), "growth": 17})
-"""``score`` is looked up by how far a logit is below the top one; the others by a delta."""
+"""``score`` is looked up by how far a logit is below the top one; the others by a delta.
+
+Where sides are given as bins, ``growth`` is instead the power of a bin that far below the top one.
+"""
 
 HALF_EXTENTS = data.StructLayout({"x": ANCHOR_BITS - 2, "y": ANCHOR_BITS - 2})
 """One row of the anchor generator's table."""
@@ -93,6 +101,12 @@ class Operation(enum.IntEnum):
     """The same by falling ``key``; those with equal keys keep their order."""
     SELECT = 5
     """Decode, filter and suppress ``count`` candidates, into a list of ``limit`` boxes."""
+    GATHER = 6
+    """Score and decode a row of ``count`` cells, into a list that keeps the best ``limit``.
+
+    The list is in no order, and its unused slots are not written. The source must be ``HEAD`` for
+    softmax, and otherwise ``RPN``. A core without general layers lacks this command.
+    """
 
 
 class Source(enum.IntEnum):
@@ -126,19 +140,62 @@ SCAN = data.StructLayout(
         "min_score": SCORE_BITS + 1,
     }
 )
-"""What to read, for all but ``ANCHORS`` and ``SELECT``. Plain words are a channel of one column."""
+"""What to read, for loading, collecting and sorting. Plain words are a channel of one column."""
 
 SELECTION = data.StructLayout(
     {
         "grid": GRID,
-        "candidates": ADDRESS_BITS,
-        "boxes": ADDRESS_BITS,
         "image_size": ADDRESS_BITS,
         "min_size": CORNER_BITS - 1,
+        "candidates": ADDRESS_BITS,
+        "boxes": ADDRESS_BITS,
         "suppress": 1,
         "threshold": THRESHOLD,
     }
 )
+
+
+class Scoring(enum.IntEnum):
+    """How a one-stage head scores a class, and what it means by a cell's *lead* logit."""
+
+    SIGMOID = 0
+    """By the table alone. The lead is the first class's logit."""
+    OBJECTNESS = 1
+    """By the table, times the table's entry for the lead."""
+    SOFTMAX = 2
+    """By softmax over the rivals and the lead, which is the background."""
+
+
+BYTE = data.StructLayout({"address": ADDRESS_BITS, "lane": 4})
+"""Where a byte lies."""
+
+CELLS = data.StructLayout(
+    {
+        "grid": GRID,
+        "image_size": ADDRESS_BITS,
+        "min_size": CORNER_BITS - 1,
+        "row": GRID_BITS,
+        "shape_index": range(MAX_SHAPES),
+        "lead": BYTE,
+        "logits": BYTE,
+        "deltas": BYTE,
+        "gate_reads": 5,
+        "classes": LABEL_BITS,
+        "rivals": LABEL_BITS,
+        "scoring": Scoring,
+        "bins": range(MAX_BINS + 1),
+        "moves_by_stride": 1,
+        "min_score": SCORE_BITS + 1,
+        "fresh": 1,
+    }
+)
+"""One anchor shape along one row of a one-stage head. It begins as ``SELECTION`` does.
+
+The grid must have as many shapes and columns as any can, and anchors are centred in their cells.
+Each ``BYTE`` is the first cell's first. A cell is looked into only if its lead, or one of its first
+``gate_reads - 1`` words of logits, could pass. The ``classes`` are the first of the ``rivals``.
+With no ``bins`` there are four deltas. ``fresh`` empties the list first.
+"""
 
 BOXES = data.StructLayout(
     {
@@ -153,6 +210,7 @@ BOXES = data.StructLayout(
             {
                 "scan": SCAN,
                 "selection": SELECTION,
+                "cells": CELLS,
                 "anchors": data.StructLayout({"grid": GRID, "first": INDEX_BITS}),
             }
         ),

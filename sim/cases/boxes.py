@@ -1,4 +1,4 @@
-"""Cases for NMS: on its own, in an RPN, and in a head."""
+"""Cases for NMS: on its own, in an RPN, in a head, and in a one-stage head."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -12,29 +12,19 @@ from compiler.ops.boxes import MAX_CLASSES, Detect, Level, Nms, Propose
 from golden.boxes.rcnn import SCORE_ONE
 from golden.boxes.suppression import Boxes
 from rtl.config import CoreConfig
-from sim.cases import Case
+from sim.cases import Case, heads
+from sim.cases.draws import integers, random_bytes
 
 RANDOM_CASES = 4
 HEAD_COLUMNS = 16
 SIDE = 320
 
 
-def _integers(rng: random.Random, low: int, high: int, *size: int) -> torch.Tensor:
-    return torch.randint(
-        low, high, size, generator=torch.Generator().manual_seed(rng.getrandbits(32))
-    )
-
-
-def _bytes(rng: random.Random, *size: int, values: int = 256) -> torch.Tensor:
-    """Few ``values`` make many ties."""
-    return (_integers(rng, 0, values, *size) * (255 // max(values - 1, 1))).to(torch.uint8)
-
-
 def _boxes(rng: random.Random, count: int, side: int, labels: int = 1) -> Boxes:
-    low = _integers(rng, 0, side * PIXEL // 2, count, 2)
-    high = low + _integers(rng, 1, side * PIXEL // 2, count, 2)
-    scores = _integers(rng, 0, rng.choice([4, SCORE_ONE]), count)
-    return Boxes(torch.cat([low, high], dim=1), scores, _integers(rng, 0, labels, count))
+    low = integers(rng, 0, side * PIXEL // 2, count, 2)
+    high = low + integers(rng, 1, side * PIXEL // 2, count, 2)
+    scores = integers(rng, 0, rng.choice([4, SCORE_ONE]), count)
+    return Boxes(torch.cat([low, high], dim=1), scores, integers(rng, 0, labels, count))
 
 
 def listed(name: str, boxes: Boxes, iou: float, limit: int, spare_slots: int = 0) -> Case:
@@ -67,11 +57,11 @@ def rpn(
     }
     levels = []
     for n, grid in enumerate(grids):
-        halves = _integers(rng, 8, SIDE // 2, shapes, 2)
+        halves = integers(rng, 8, SIDE // 2, shapes, 2)
         logits = Quantisation(rng.uniform(0.02, 0.1), rng.randint(100, 200))
         levels.append(Level(torch.cat([-halves, halves], dim=1), logits, Quantisation(spread, 120)))
-        inputs[f"logits{n}"] = _bytes(rng, shapes, *grid, values=values)
-        inputs[f"deltas{n}"] = _bytes(rng, 4 * shapes, *grid)
+        inputs[f"logits{n}"] = random_bytes(rng, shapes, *grid, values=values)
+        inputs[f"deltas{n}"] = random_bytes(rng, 4 * shapes, *grid)
     op = Propose.create(name="proposals", inputs=tuple(inputs), levels=levels, **rules)
     return Case.of(f"RPN over {list(grids)} cells of {shapes}, {rules}", op, **inputs)
 
@@ -90,8 +80,8 @@ def head(
     inputs = {
         "proposals": pack_boxes(_boxes(rng, used, SIDE), slots),
         "size": pack_image_size(SIDE - rng.randrange(99), SIDE - rng.randrange(99)),
-        "logits": _bytes(rng, classes, *cells, values=values),
-        "deltas": _bytes(rng, 4 * classes, *cells),
+        "logits": random_bytes(rng, classes, *cells, values=values),
+        "deltas": random_bytes(rng, 4 * classes, *cells),
     }
     scales: dict[str, Any] = {
         "logits": Quantisation(rng.uniform(0.02, 0.2), 99),
@@ -157,3 +147,4 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
         yield scattered(rng, rng.randint(1, 200), limit, labels=rng.randint(1, 5))
         yield rpn(rng, grids, rng.randint(1, 20), top_k=rng.randint(1, 200), **shared)
         yield head(rng, slots, rng.randint(0, slots), rng.randint(2, 30), **shared)
+    yield from heads.cases(rng, core)

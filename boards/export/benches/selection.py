@@ -30,6 +30,8 @@ def samples_by_kind(module: str, target: Target) -> list[list[Sample]]:
     kinds = defaultdict(list)
     for case in cases_of(module, target, DEFAULT_SEED):
         network = Network(case.graph, input_shapes(case), target.core)
+        if any(step.shared_words for step in network.steps):
+            continue  # A bench runs each step alone.
         words = sum(layout.words for layout in network.layouts.values())
         words += sum(step.constant_words for step in network.steps)
         cycles = sum(step.cycles(step.result.whole) for step in network.steps)
