@@ -16,6 +16,11 @@ class HardwareError(Exception):
     """
 
 
+def first_line(error: Exception) -> str:
+    """Enough of a library's message to stand in one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
 def exit_status(command: Callable[[], int]) -> int:
     """Run a command line's body, turning expected failures into one line on standard error."""
     try:

@@ -5,8 +5,9 @@ own, so one graph serves every input size and every board.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +19,17 @@ class Shape(NamedTuple):
     channels: int
     rows: int
     columns: int
+
+
+def one_sample(sizes: Sequence[int]) -> tuple[int, ...]:
+    """The sizes of a batch of one, less the batch's own dimension unless that was squeezed out."""
+    return tuple(sizes[1:] if tuple(sizes[:1]) == (1,) else sizes)
+
+
+def as_shape(sizes: Sequence[int]) -> Shape:
+    """One sample's sizes. Features count as channels, and a sequence as one row."""
+    channels, *space = sizes or (1,)
+    return Shape(channels, prod(space[:-1]), prod(space[-1:]))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from compiler.errors import UserError
 from compiler.files import write_atomically
 from compiler.graph import Graph, Op, Quantisation
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "fpga-rcnn"
 
 

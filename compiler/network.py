@@ -1,37 +1,38 @@
-"""Quantising a module that takes one tensor: a classifier, a backbone or the like."""
+"""Compiling a model that takes one tensor: a classifier, a backbone or the like."""
 
-import copy
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
 
-from compiler.errors import UserError
-from compiler.float_graph.folding import fuse
-from compiler.graph import Graph
-from compiler.quantiser.calibration import calibrate, choose_samples
+from compiler.float_graph.graph import FloatGraph
+from compiler.float_graph.layers import Average, Convolution, Layer
+from compiler.graph import Graph, Shape
+from compiler.quantiser import quantise
+from compiler.quantiser.calibration import choose_samples
 from compiler.quantiser.fitting import check_fits
-from compiler.quantiser.quantise import Quantiser
-from compiler.quantiser.refinement import refine
-from compiler.readers.tracing import Tracer
-from compiler.readers.values import Value
+from compiler.readers.reading import INPUT, Reading, plain_floats
 from rtl.config import Target
 
-INPUT = "input"
+__all__ = ["INPUT", "QuantisedNetwork", "Signature", "quantise_network"]
 
-Model = TypeVar("Model", bound=nn.Module)
+MAX_AVERAGED = 4096
+"""Pixels in one global average. A block of so many fits any core's scratchpad but the smallest."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Signature:
-    """How the module's tensors map to the graph's values. Sizes are those of one sample."""
+    """How the model's tensors map to the graph's values. Sizes are those of one sample."""
 
     input_sizes: tuple[int, ...]
     outputs: tuple[tuple[str, tuple[int, ...]], ...]
-    """Each output's value and sizes."""
+    """Each output's value and sizes; with a tail, those of what the tail takes."""
     nesting: Any
-    """What the module returns, with an index into ``outputs`` in place of each tensor."""
+    """What the model returns, with each output's index in its place."""
+    channels_last: bool = False
+    tail: dict[str, Any] | None = None
+    """The fields of a ``Tail``, unless the graph's outputs are the model's."""
 
 
 class QuantisedNetwork(NamedTuple):
@@ -40,44 +41,46 @@ class QuantisedNetwork(NamedTuple):
     errors: dict[str, float]
 
 
-def for_inference(model: Model) -> Model:
-    """A copy to work on, so that the user's own keeps its mode, type and device."""
-    return copy.deepcopy(model).to("cpu", torch.float32).eval().requires_grad_(False)
-
-
-@torch.no_grad()
-def quantise_network(model: nn.Module, batch: torch.Tensor, target: Target) -> QuantisedNetwork:
-    if not 2 <= batch.dim() <= 4 or not batch.numel():
-        raise UserError(
-            "calibration must be a batch of (channels, rows, columns), (channels, length) or "
-            f"(features) inputs, not {tuple(batch.shape)}"
-        )
-    if batch.min() == batch.max():
-        raise UserError("calibration is all one value; it must be typical inputs")
-    model = for_inference(model)
-    source = Value.of(INPUT, tuple(batch.shape[1:]))
-    tracer = Tracer()
-    traced = tracer.trace(model, source)
-    if tracer.refusals:
-        raise tracer.error()
-    layers, outputs = fuse(traced)
-    check_fits(layers, target)
-
-    batch = batch[choose_samples(len(batch), source.sizes)]
-    samples = list(batch.reshape(-1, *source.shape))
-    layers = refine(layers, {INPUT: samples}, outputs)
-    quantisation = calibrate(layers, {INPUT: samples}, outputs)
-    quantiser = Quantiser(
-        quantisation=quantisation,
-        real={INPUT: samples},
-        quantised={INPUT: list(map(quantisation[INPUT].quantise, samples))},
+@plain_floats()
+def quantise_network(reading: Reading, batch: torch.Tensor, target: Target) -> QuantisedNetwork:
+    cut = reading.cut(raw=False)
+    if cut.tail.arithmetic:
+        cut = reading.cut()
+    check_fits(cut.graph.layers, target)
+    samples = [reading.to_map(batch[n]) for n in choose_samples(len(batch), reading.sizes)]
+    reading.verify(samples, cut)
+    graph = cut.graph.with_layers(
+        x for layer in cut.graph.layers for x in _staged(layer, cut.graph)
     )
-    quantiser.add_layers(layers, outputs)
-    quantiser.check_tracks(outputs, [model(sample.clone()) for sample in batch.split(1)])
+    quantised = quantise(graph, samples)
 
+    plain = cut.plain_outputs()
     signature = Signature(
-        input_sizes=source.sizes,
-        outputs=tuple(zip(outputs, (value.sizes for value in traced.outputs), strict=True)),
-        nesting=traced.nesting,
+        input_sizes=reading.sizes,
+        outputs=plain or tuple((name, graph.shapes[name]) for name in graph.outputs),
+        nesting=reading.nesting,
+        channels_last=reading.channels_last,
+        tail=None if plain else asdict(cut.tail),
     )
-    return QuantisedNetwork(quantiser.graph([INPUT], outputs), signature, quantiser.errors)
+    return QuantisedNetwork(quantised.graph, signature, quantised.errors)
+
+
+def _staged(layer: Layer, graph: FloatGraph) -> Iterator[Layer]:
+    """The mean of a large map is taken from the means of its squares of four."""
+    shape = graph.shapes[layer.inputs[0]]
+    while isinstance(layer, Average) and shape.rows * shape.columns > MAX_AVERAGED:
+        channels, rows, columns = shape
+        shape = Shape(channels, -(-rows // 2), -(-columns // 2))
+        gain = shape.rows * shape.columns / (rows * columns)
+        name = f"{layer.name}.{shape.rows}x{shape.columns}"
+        yield Convolution(
+            name=name,
+            inputs=layer.inputs,
+            weight=torch.full((channels, 1, 2, 2), gain),
+            bias=torch.zeros(channels),
+            groups=channels,
+            stride=2,
+            padding=(0, columns % 2, 0, rows % 2),
+        )
+        layer = replace(layer, inputs=(name,))
+    yield layer

@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 from torchvision.models.detection import FasterRCNN
 
@@ -14,9 +13,11 @@ from compiler.detectors.rcnn import Rcnn
 from compiler.errors import HardwareError, UserError
 from compiler.model_file import load_model
 from compiler.network import quantise_network
+from compiler.readers.module import for_inference, read_module, unwrapped
+from fpga_rcnn.calibration import as_batch, samples_of
 from fpga_rcnn.detector import Detections, Detector, as_pictures
 from fpga_rcnn.driver.runner import find_target
-from fpga_rcnn.network import Network, Result, as_floats
+from fpga_rcnn.network import Network, Result
 from rtl.config import DEFAULT_TARGET
 
 __all__ = [
@@ -44,6 +45,7 @@ def compile(
     """
     if not isinstance(model, nn.Module):
         raise UserError(f"the model must be an nn.Module, not a {type(model).__name__}")
+    model = unwrapped(model)
     compiled: Network | Detector
     if isinstance(model, FasterRCNN):
         compiled = _compile_detector(model, calibration, board, classes)
@@ -64,7 +66,9 @@ def load(path: str | PathLike[str], board: str | None = None) -> Network | Detec
 
 
 def _compile_network(model: nn.Module, calibration: Iterable[Any], board: str) -> Network:
-    graph, signature, errors = quantise_network(model, _as_batch(calibration), find_target(board))
+    target, batch = find_target(board), as_batch(calibration)
+    reading = read_module(for_inference(model), tuple(batch.shape[1:]))
+    graph, signature, errors = quantise_network(reading, batch, target)
     return Network(graph, asdict(signature), board, errors)
 
 
@@ -78,18 +82,8 @@ def _compile_detector(
             f"the model has {rcnn.class_count} classes besides the background, "
             f"but {len(names)} names were given"
         )
-    pictures = as_pictures(calibration)
+    pictures = as_pictures(samples_of(calibration), rcnn.framing.channels)
     if not pictures:
         raise UserError("calibration needs at least one picture")
     graph, errors = rcnn.quantise(pictures)
     return Detector(graph, {"classes": names, "framing": asdict(rcnn.framing)}, board, errors)
-
-
-def _as_batch(calibration: Any) -> torch.Tensor:
-    if not isinstance(calibration, list | tuple):
-        return as_floats(calibration, "calibration")
-    samples = [as_floats(sample, "calibration") for sample in calibration]
-    if len({sample.shape for sample in samples}) != 1:
-        raise UserError("calibration needs at least one input, and all of one size")
-    is_batched = samples[0].dim() == 4
-    return torch.cat(samples) if is_batched else torch.stack(samples)

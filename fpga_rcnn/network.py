@@ -1,5 +1,6 @@
 """A compiled network that takes one tensor."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -10,11 +11,15 @@ import torch
 from torch.utils._pytree import tree_map
 
 from compiler.errors import UserError
-from compiler.graph import Graph, Shape
+from compiler.graph import Graph, Quantisation, Shape, as_shape, one_sample
 from compiler.model_file import save_model
 from compiler.network import INPUT, Signature
-from compiler.readers.values import as_shape
+from compiler.tail import Tail
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
+
+NOTABLE_LOSS = 0.15
+MOST_CLIPPED = 0.5
+"""Shares of an input that may be lost to its byte's range: in silence, and at all."""
 
 
 class Result(NamedTuple):
@@ -62,7 +67,13 @@ class Network(Compiled):
 
     @property
     def input_shapes(self) -> dict[str, Shape]:
-        return {INPUT: as_shape(self._signature.input_sizes)}
+        sizes, is_last = self._signature.input_sizes, self._signature.channels_last
+        return {INPUT: as_shape((sizes[-1], *sizes[:-1]) if is_last else sizes)}
+
+    @property
+    def tail(self) -> Tail | None:
+        """What the host does to the core's results, if they are not yet the model's."""
+        return Tail(**fields) if (fields := self._signature.tail) else None
 
     def run(self, x: torch.Tensor, device: str = DEFAULT_DEVICE) -> Result:
         """Run a batch, or one sample with no batch dimension, of the size that was calibrated."""
@@ -72,17 +83,50 @@ class Network(Compiled):
                 f"the network was compiled for a batch of inputs of {sizes}, "
                 f"and was given {tuple(x.shape)}"
             )
-        samples = self.graph.quantisation[INPUT].quantise(x).reshape(-1, *as_shape(sizes))
-        runs = [self.runner.run({INPUT: sample}, device) for sample in samples]
-        return self._result(runs, x.shape[: -len(sizes)])
+        samples = x.reshape(-1, *sizes)
+        samples = samples.movedim(-1, 1) if self._signature.channels_last else samples
+        quantised = quantise_input(
+            samples.reshape(-1, *self.input_shapes[INPUT]), self.graph.quantisation[INPUT]
+        )
+        runs = [self.runner.run({INPUT: sample}, device) for sample in quantised]
+        outputs = [torch.stack(parts) for parts in zip(*map(self._outputs, runs), strict=True)]
+        if x.shape == sizes:
+            outputs = [output[0] for output in outputs]
+        return Result(tree_map(outputs.__getitem__, self._signature.nesting), total_cycles(runs))
 
-    def _result(self, runs: Sequence[Run], batch: tuple[int, ...]) -> Result:
-        def output(index: int) -> torch.Tensor:
-            name, sizes = self._signature.outputs[index]
-            stacked = torch.stack([run.outputs[name] for run in runs])
-            return self.graph.quantisation[name].dequantise(stacked).reshape((*batch, *sizes))
+    def _outputs(self, run: Run) -> list[torch.Tensor]:
+        outputs = [
+            self.graph.quantisation[name].dequantise(run.outputs[name]).reshape(sizes)
+            for name, sizes in self._signature.outputs
+        ]
+        return (
+            [x.reshape(one_sample(x.shape)) for x in self.tail(outputs)] if self.tail else outputs
+        )
 
-        return Result(tree_map(output, self._signature.nesting), total_cycles(runs))
+
+def quantise_input(samples: torch.Tensor, meaning: Quantisation) -> torch.Tensor:
+    """A batch's bytes. Inputs prepared unlike the calibration's do not pass in silence."""
+    quantised = meaning.quantise(samples)
+    low, high = map(meaning.dequantise, torch.tensor([0, 255]))
+    # Each channel counts in its own steps, so that a small one matters as much as a large one.
+    size, clipped, lost = (
+        (x / meaning.scales).flatten(1).norm(dim=1)
+        for x in (
+            samples,
+            samples - samples.clamp(low, high),
+            samples - meaning.dequantise(quantised),
+        )
+    )
+    if (lost > NOTABLE_LOSS * size).any():
+        worst = samples[(lost / size).nan_to_num().argmax()]
+        message = (
+            f"an input runs from {worst.min():.3g} to {worst.max():.3g}, and the calibrated range "
+            f"is {low.min():.3g} to {high.max():.3g}: prepare inputs and calibration alike"
+        )
+        if (clipped > MOST_CLIPPED * size).any():
+            raise UserError(message)
+        warnings.warn(message, stacklevel=3)
+    return quantised
 
 
 def total_cycles(runs: Sequence[Run]) -> int | None:

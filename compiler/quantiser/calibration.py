@@ -1,25 +1,18 @@
-"""Choosing each value's scale and zero point from what it holds on the calibration inputs."""
+"""Choosing each value's scales and zero point from what it holds on the calibration inputs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from math import isfinite, prod
+from math import prod
 from typing import NamedTuple
 
 import torch
 
-from compiler.errors import UserError
-from compiler.float_graph.layers import (
-    Activation,
-    Affine,
-    Average,
-    Join,
-    Layer,
-    Maximum,
-    Samples,
-    evaluate,
-)
+from compiler.float_graph.graph import FloatGraph, Samples
+from compiler.float_graph.layers import Affine, Average, Layer
 from compiler.graph import Quantisation, Shape
 from compiler.ops.convolution import GlobalAverage
+from compiler.quantiser import ties
+from compiler.quantiser.balance import Balance
 
 MAX_SAMPLES = 64
 MIN_SAMPLES = 8
@@ -46,46 +39,67 @@ def choose_samples(count: int, sizes: Sequence[int] = ()) -> list[int]:
     return [index * count // wanted for index in range(wanted)]
 
 
+class Calibration(NamedTuple):
+    quantisation: dict[str, Quantisation]
+    arguments: Mapping[str, torch.Tensor]
+    """Typical arguments of each convolution's curve."""
+
+
 def calibrate(
-    layers: Sequence[Layer],
-    inputs: Mapping[str, Samples],
-    outputs: Sequence[str],
-    together: Iterable[Sequence[str]] = (),
-) -> dict[str, Quantisation]:
-    """The quantisation of every value. Each list of names in ``together`` gets a single one."""
-    ranges = {name: _extremes(name, samples) for name, samples in inputs.items()}
+    graph: FloatGraph,
+    samples: Samples,
+    uniform: Collection[Sequence[str]],
+    advance: Callable[[], object],
+) -> Calibration:
+    """Each list of names in ``uniform`` gets a single scale and zero point.
+
+    It calls ``advance`` twice for each layer.
+    """
+    balance = Balance(graph, samples, uniform, advance)
+    ranges = {graph.input: _extremes(graph.input, balance)}
     averaged = {}
-    for layer, values in evaluate(layers, inputs):
-        samples = values[layer.name]
-        span = _extremes(layer.name, samples)
-        if sum(map(torch.numel, samples)) < FEW_VALUES:
+    for layer, values in graph.evaluate(samples):
+        span = _extremes(layer.name, balance)
+        if sum(map(torch.numel, values[layer.name])) < FEW_VALUES:
             span = _widened(span, layer)
-        elif layer.name not in outputs:
-            span = _least_error(span, samples)
+        elif layer.name not in graph.outputs:
+            shares = balance[layer.name].view(-1, 1, 1)
+            span = _least_error(span, (sample / shares for sample in values[layer.name]))
         ranges[layer.name] = span
+        advance()
         if isinstance(layer, Average):
             averaged[layer] = Shape(*values[layer.inputs[0]][0].shape)
 
-    copies = [(x.name, *x.inputs) for x in layers if isinstance(x, Join | Maximum)]
-    shared = [*together, *copies]
-    for group in _groups(ranges, shared):
+    shared = [*uniform, *ties.copies(graph)]
+    for group in ties.groups(ranges, shared):
         lows, highs = zip(*(ranges[name] for name in group), strict=True)
         ranges.update(dict.fromkeys(group, Range(min(lows), max(highs))))
 
-    residuals = [(x.name, *x.inputs[1:]) for x in layers if isinstance(x, Affine)]
-    tables = [(x.name, *x.inputs) for x in layers if _mostly_passes_through(x, ranges)]
-    result = {}
-    tied = _groups(ranges, [*shared, *residuals, *tables])
+    tables = [
+        (layer.name, *layer.inputs)
+        for layer in graph.layers
+        if ties.mostly_passes_through(layer, *ranges[layer.inputs[0]])
+        and balance[layer.inputs[0]].min() == balance[layer.name].min() == 1
+    ]
+    chosen = {}
+    tied = ties.groups(ranges, [*shared, *ties.residuals(graph), *tables])
     for group in tied:
         scale = (max(ranges[name].high - ranges[name].low for name in group) or 1) / 255
         for name in group:
             low, high = ranges[name]
-            result[name] = Quantisation(scale, round(255 * low / (low - high)) if low else 0)
+            chosen[name] = Quantisation(scale, round(255 * low / (low - high)) if low else 0)
 
     for layer, shape in averaged.items():
         if {layer.name} in tied:
-            result[layer.name] = _exact_for_average(layer, shape, result)
-    return result
+            chosen[layer.name] = _exact_for_average(layer, shape, chosen)
+    balance.suit_curves({name: whole.scale for name, whole in chosen.items()})
+    by_channel = {name: _times(whole, balance[name]) for name, whole in chosen.items()}
+    return Calibration(by_channel, balance.arguments)
+
+
+def _times(whole: Quantisation, shares: torch.Tensor) -> Quantisation:
+    scales = tuple(whole.scale * share for share in shares.tolist())
+    return replace(whole, scale=scales if len(set(scales)) > 1 else scales[0])
 
 
 def _exact_for_average(
@@ -98,12 +112,9 @@ def _exact_for_average(
     return replace(wanted, scale=scale * 2**shift / (weight * source.rows * source.columns))
 
 
-def _extremes(name: str, samples: Samples) -> Range:
-    bounds = torch.tensor([(0, 0), *(sample.aminmax() for sample in samples)])
-    span = Range(float(bounds.min()), float(bounds.max()))
-    if not isfinite(span.high - span.low):
-        raise UserError(f"{name} is infinite or not a number on the calibration inputs")
-    return span
+def _extremes(name: str, balance: Balance) -> Range:
+    low, high, _ = balance.surveys[name]
+    return Range(float((low / balance[name]).min()), float((high / balance[name]).max()))
 
 
 def _widened(span: Range, layer: Layer) -> Range:
@@ -113,7 +124,7 @@ def _widened(span: Range, layer: Layer) -> Range:
     return Range(low, high)
 
 
-def _least_error(span: Range, samples: Samples) -> Range:
+def _least_error(span: Range, samples: Iterable[torch.Tensor]) -> Range:
     """The part of ``span`` for which rounding and clipping together lose least."""
     if span.low == span.high:
         return span
@@ -128,19 +139,3 @@ def _least_error(span: Range, samples: Samples) -> Range:
         int((CLIPPING_WEIGHT * (below[:, None] + above) + rounding).argmin()), len(shares)
     )
     return Range(float(lows[low]), float(highs[high]))
-
-
-def _mostly_passes_through(layer: Layer, ranges: Mapping[str, Range]) -> bool:
-    """Whether a table is nearly the identity, which only one scale on both sides keeps exact."""
-    if not isinstance(layer, Activation) or layer.curve.is_gate:
-        return False
-    source = ranges[layer.inputs[0]]
-    return source.high > -2 * source.low
-
-
-def _groups(names: Iterable[str], links: Iterable[Sequence[str]]) -> set[frozenset[str]]:
-    group_of = {name: frozenset([name]) for name in names}
-    for link in links:
-        merged = frozenset[str]().union(*(group_of[name] for name in link))
-        group_of.update(dict.fromkeys(merged, merged))
-    return set(group_of.values())

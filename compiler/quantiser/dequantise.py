@@ -15,7 +15,12 @@ def real_parameters(graph: Graph) -> dict[str, tuple[torch.Tensor, torch.Tensor]
     parameters = {}
     for op in graph.ops:
         if isinstance(op, Kernel):
-            step = graph.quantisation[op.name].scale * 0.5 ** op.shift.float()
-            weight = op.weight * step.view(-1, 1, 1, 1) / graph.quantisation[op.inputs[0]].scale
+            shift = op.shift + (0 if op.curve_shift is None else op.curve_shift)
+            step = graph.quantisation[op.name].scales.flatten() * 0.5 ** shift.float()
+            scales = graph.quantisation[op.inputs[0]].scales
+            if scales.dim():
+                by_group = scales.view(-1, *op.weight.shape[1:2], 1, 1)
+                scales = by_group.repeat_interleave(len(op.weight) // len(by_group), 0)
+            weight = op.weight * step.view(-1, 1, 1, 1) / scales
             parameters[op.name] = (weight, op.bias * step)
     return parameters

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from compiler.errors import UserError
-from compiler.float_graph.layers import Activation, Affine, Excite, Layer, Maximum
+from compiler.float_graph.layers import Activation, Affine, Layer, Multiply, op_of
+from compiler.ops.pool import MaxPool
+from compiler.readers.refusals import brief
 from rtl.config import Target
 
 
@@ -14,9 +16,15 @@ def check_fits(layers: Sequence[Layer], target: Target) -> None:
             f"the model is too big for {target.name}: its weights take {weights / 2**20:.0f} MB, "
             f"and the board's memory is {target.memory.size_bytes >> 20} MB"
         )
-    general = [layer.name for layer in layers if isinstance(layer, Activation | Excite | Maximum)]
+    general = [layer.name for layer in layers if _is_general(layer)]
     if general and not target.core.general_layers:
         raise UserError(
-            f"{target.name} has no units for tables or max pooling, so it cannot run "
-            + ", ".join(general)
+            f"{target.name} has no units for max pooling or for activations other than ReLU, "
+            f"so it cannot run {brief(general, 6)}"
         )
+
+
+def _is_general(layer: Layer) -> bool:
+    if isinstance(layer, Affine):
+        return bool(layer.curve)
+    return isinstance(layer, Activation | Multiply) or isinstance(op_of(layer), MaxPool)

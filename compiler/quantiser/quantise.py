@@ -1,27 +1,23 @@
 """Turning float layers into ops, each fitted to what the ops before it really give."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from math import floor, log2
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_leaves
+from tqdm import tqdm
 
-from compiler.errors import UserError
+from compiler.float_graph.curves import varying_part
+from compiler.float_graph.graph import FloatGraph, Samples, apply, keep_only
 from compiler.float_graph.layers import (
     Activation,
+    Affine,
     Average,
     Convolution,
-    Curve,
-    Excite,
-    Join,
+    Copy,
     Layer,
-    Maximum,
-    Samples,
-    apply,
-    evaluate,
-    keep_only,
+    Multiply,
 )
 from compiler.graph import Graph, Op, Quantisation
 from compiler.ops.convolution import (
@@ -31,151 +27,198 @@ from compiler.ops.convolution import (
     Depthwise,
     GlobalAverage,
     Kernel,
+    Product,
 )
-from compiler.ops.moves import Concat
-from compiler.ops.pool import MaxPool
+from compiler.ops.moves import Upsample
 from compiler.ops.table import Table
+from compiler.preparation import Preparation
+from compiler.quantiser.calibration import Calibration, calibrate
+from compiler.quantiser.guard import Loss, judge
+from compiler.quantiser.knots import MAX_CURVE_SHIFT, best_fit
+from compiler.quantiser.pixels import read_pixels, read_through_convolution
 from compiler.quantiser.rounding import MAX_WEIGHT, round_convolution
+from compiler.readers.reading import plain_floats
 
-MAX_OUTPUT_ERROR = 0.5
-"""An output whose relative error is above this no longer tracks the float model."""
+_BYTES = torch.arange(256)
 
 
-@dataclass
-class Quantiser:
-    """A graph under construction, with the calibration samples as both versions compute them."""
+class Quantised(NamedTuple):
+    graph: Graph
+    errors: dict[str, float]
+    """Each layer's error against float, as a share of its standard deviation."""
+    real: dict[str, Samples]
+    quantised: dict[str, Samples]
+    """The outputs on the calibration samples, in float and as bytes."""
 
-    ops: list[Op] = field(default_factory=list)
-    quantisation: dict[str, Quantisation] = field(default_factory=dict)
-    errors: dict[str, float] = field(default_factory=dict)
-    real: dict[str, Samples] = field(default_factory=dict)
-    quantised: dict[str, Samples] = field(default_factory=dict)
-    channel_zeros: dict[str, tuple[int, ...]] = field(default_factory=dict)
-    """For inputs that have a zero point for each channel."""
 
-    def add_layers(self, layers: Sequence[Layer], outputs: Sequence[str]) -> None:
-        """Quantise layers that read the samples held here; then hold those of ``outputs``."""
-        inputs, self.real = self.real, {}
-        for layer, real in evaluate(layers, inputs):
-            keep_only(self.quantised, {*real, *outputs})
-            for op in self._lower(layer, real):
-                self.add_op(op)
-            self.errors[layer.name] = relative_error(self.dequantised(layer.name), real[layer.name])
-            if layer.name in outputs:
-                self.real[layer.name] = real[layer.name]
+class Given(NamedTuple):
+    """An input that earlier ops have made."""
 
-    def add_op(self, op: Op) -> None:
-        self.ops.append(op)
-        self.quantised[op.name] = apply(op.golden, op.inputs, self.quantised)
+    quantisation: Quantisation
+    samples: Samples
 
-    def dequantised(self, name: str) -> Iterator[torch.Tensor]:
-        return map(self.quantisation[name].dequantise, self.quantised[name])
 
-    def check_tracks(self, outputs: Sequence[str], results: Sequence[Any]) -> None:
-        """Refuse outputs that are far from what the user's own module returned for each sample."""
-        by_output = zip(*map(tree_leaves, results), strict=True)
-        for name, expected in zip(outputs, by_output, strict=True):
-            error = relative_error(self.dequantised(name), list(expected))
-            if not error <= MAX_OUTPUT_ERROR:
-                lost = (x for x, loss in self.errors.items() if loss > MAX_OUTPUT_ERROR / 2)
-                raise UserError(
-                    f"the INT8 model does not track the float model: {name} is off by {error:.0%} "
-                    f"on the calibration inputs, and the loss grows large at {next(lost, name)}"
-                )
+@plain_floats()
+def quantise(
+    graph: FloatGraph,
+    samples: Samples,
+    *,
+    input: Preparation | Given | None = None,
+    fixed: Mapping[str, Quantisation] | None = None,
+    uniform: Collection[Sequence[str]] = (),
+) -> Quantised:
+    """Quantise a graph for samples of (channels, rows, columns), or refuse if too much is lost.
 
-    def graph(self, inputs: Sequence[str], outputs: Sequence[str]) -> Graph:
-        return Graph(
-            inputs=tuple(inputs),
-            ops=tuple(self.ops),
-            outputs=tuple(dict.fromkeys(outputs)),
-            quantisation=self.quantisation,
-        )
+    With a ``Preparation``, the samples and the result's input are RGB bytes. ``fixed`` dictates
+    the quantisation of outputs that ``tap`` made. Each list of names in ``uniform`` gets a single
+    scale and zero point.
+    """
+    graph, fixed = _narrow_tables(graph), dict(fixed or {})
+    if isinstance(input, Preparation):
+        graph, meaning = read_pixels(graph, input)
+        input, samples = Given(meaning, samples), [meaning.dequantise(x) for x in samples]
+    elif input:
+        graph = read_through_convolution(graph)
+    with tqdm(total=len(graph.layers) * 2, desc="quantising", delay=1, leave=False) as progress:
+        calibration = calibrate(graph, samples, uniform, lambda: progress.update(0.5))
+        known = calibration.quantisation
+        known |= fixed | ({graph.input: input.quantisation} if input else {})
+        held = input.samples if input else [known[graph.input].quantise(x) for x in samples]
+        lowering = _Lowering(calibration, {graph.input: held})
+        errors, verdicts, outputs = {}, {}, {}
+        for layer, real in graph.evaluate(samples):
+            keep_only(lowering.values, real)
+            lowering.add(layer, real)
+            name, meaning, wanted = layer.name, known[layer.name], real[layer.name]
+            if name in fixed:
+                wanted = [x.clamp(*map(meaning.dequantise, _BYTES[[0, -1]])) for x in wanted]
+            loss = Loss.of(map(meaning.dequantise, lowering.values[name]), wanted)
+            errors[name] = loss.overall
+            if name in graph.outputs:
+                outputs[name] = real[name]
+                is_one = name in fixed or any(name in names for names in uniform)
+                is_open = isinstance(layer, Affine) and not (layer.clamps or layer.curve)
+                by_channel = loss.by_channel(may_be_dead=not is_open)
+                verdicts[name] = torch.tensor([loss.overall]) if is_one else by_channel, loss.count
+            progress.update()
+    judge(verdicts, errors)
+    made = Graph(
+        inputs=(graph.input,), ops=tuple(lowering.ops), outputs=tuple(outputs), quantisation=known
+    )
+    return Quantised(made, errors, outputs, {name: lowering.values[name] for name in outputs})
 
-    def _lower(self, layer: Layer, real: Mapping[str, Samples]) -> list[Op]:
+
+def _narrow_tables(graph: FloatGraph) -> FloatGraph:
+    """Clamp what only a table reads, so that its 256 entries go where its function varies."""
+    layers = dict(graph.by_name)
+    for layer in graph.layers:
+        source = layers.get(layer.inputs[-1])
+        is_private = graph.reads[layer.inputs[-1]] == 1
+        if is_private and isinstance(source, Affine) and isinstance(layer, Activation | Multiply):
+            layers[source.name] = source.clamped(*varying_part(layer.curve))
+    return graph.with_layers(layers.values())
+
+
+class _Lowering:
+    """The ops so far, and the bytes that they give on the calibration samples."""
+
+    def __init__(self, calibration: Calibration, values: dict[str, Samples]) -> None:
+        self._known, self._arguments = calibration
+        self.values = values
+        self.ops: list[Op] = []
+
+    def add(self, layer: Layer, real: Mapping[str, Samples]) -> None:
+        for op in self._ops(layer, real):
+            self.ops.append(op)
+            self.values[op.name] = apply(op.golden, op.inputs, self.values)
+
+    def _ops(self, layer: Layer, real: Mapping[str, Samples]) -> list[Op]:
+        source, target = self._known[layer.inputs[0]], self._known[layer.name]
+        names: dict[str, Any] = {"name": layer.name, "inputs": layer.inputs}
         match layer:
             case Convolution():
                 return [self._convolution(layer, real[layer.inputs[0]])]
-            case Average():
-                return [self._average(layer)]
-            case Join():
-                return [Concat(name=layer.name, inputs=layer.inputs)]
-            case Maximum():
-                return [MaxPool(**vars(layer))]
+            case Copy():
+                return [replace(layer.op, **names)]
             case Activation():
-                target = self.quantisation[layer.name]
-                return [self._table(layer.name, layer.inputs[0], layer.curve, target)]
-            case Excite():
-                return self._excite(layer)
+                return [
+                    Table(**names, table=target.quantise(layer.curve(source.dequantise(_BYTES))))
+                ]
+            case Average():
+                zeros = {"input_zero": source.zero, "output_zero": target.zero}
+                return [GlobalAverage(**names, **zeros, gain=_ratio(source, target))]
+            case Multiply():
+                return self._product(layer)
         raise TypeError(layer)
 
-    def _table(self, name: str, source: str, curve: Curve, target: Quantisation) -> Table:
-        results = curve.function(self.quantisation[source].dequantise(torch.arange(256)))
-        return Table(name=name, inputs=(source,), table=target.quantise(results))
-
-    def _excite(self, layer: Excite) -> list[Op]:
-        source, target = self.quantisation[layer.inputs[0]], self.quantisation[layer.name]
-        # The gate's scale takes up what the shift cannot, and leaves a gate of 1 within a weight.
-        ratio = target.scale / source.scale
-        shift = min(max(floor(log2(ratio * MAX_WEIGHT)), 0), MAX_SHIFT)
-        gate = f"{layer.name}.gate"
-        self.quantisation[gate] = Quantisation(ratio / 2**shift, 0)
-        table = self._table(gate, layer.inputs[1], layer.curve, self.quantisation[gate])
-        product = ChannelScale(
+    def _product(self, layer: Multiply) -> list[Op]:
+        (first, second), gate = layer.inputs, f"{layer.name}.gate"
+        source, target = self._known[first], self._known[layer.name]
+        factors = layer.curve(self._known[second].dequantise(_BYTES)).nan_to_num()
+        # The gate's scale takes up what the shift cannot, and leaves its largest within a weight.
+        ratio = _ratio(target, source)
+        room = ratio * MAX_WEIGHT / (float(factors.abs().max()) or 1)
+        shift = min(max(floor(log2(room)), 0), MAX_SHIFT)
+        self._known[gate] = Quantisation(ratio / 2**shift, 0)
+        table = (factors * 2**shift / ratio).round().clamp(-MAX_WEIGHT, MAX_WEIGHT).to(torch.int8)
+        ops: list[Op] = [Table(name=gate, inputs=(second,), table=table.view(torch.uint8))]
+        is_gate = layer.by_channel and table.min() >= 0
+        if layer.by_channel and not is_gate:
+            _, rows, columns = self.values[first][0].shape
+            ops.append(Upsample(name=f"{gate}s", inputs=(gate,), factors=(rows, columns)))
+        product = (ChannelScale if is_gate else Product)(
             name=layer.name,
-            inputs=(layer.inputs[0], gate),
+            inputs=(first, ops[-1].name),
             input_zero=source.zero,
             output_zero=target.zero,
             shift=shift,
         )
-        return [replace(table, table=table.table.clamp(max=MAX_WEIGHT)), product]
+        return [*ops, product]
 
     def _convolution(self, layer: Convolution, real: Samples) -> Kernel:
-        name = layer.inputs[0]
-        source, target = self.quantisation[name], self.quantisation[layer.name]
-        channel_zeros = self.channel_zeros.get(name, ())
-        zeros = torch.tensor(channel_zeros or (source.zero,))
-        rounded = round_convolution(
-            layer, real, self.quantised[name], zeros, source.scale, target.scale
-        )
-        low, high = target.quantise(torch.tensor([layer.low, layer.high])).tolist()
-        fields = {
-            **rounded._asdict(),
-            "name": layer.name,
-            "inputs": layer.inputs,
-            "stride": layer.stride,
-            "padding": layer.padding,
-            "input_zero": source.zero,
-            "output_zero": target.zero,
-            "low": low,
-            "high": high,
-        }
-        if layer.depthwise:
-            return Depthwise(**fields)
-        if len(layer.inputs) == 2:
+        source, target = self._known[layer.inputs[0]], self._known[layer.name]
+        scales = target.scales.flatten().expand(len(layer.weight))
+        fields: dict[str, Any] = {}
+        if layer.curve:
+            finest = float(scales.min())
+            room = MAX_CURVE_SHIFT - round(log2(scales.max() / finest))
+            steps = (finest / 2**n for n in range(room + 1))
+            fit = best_fit(layer.curve, self._arguments[layer.name], steps)
+            shifts = (scales / fit.step).log2().round().to(torch.uint8)
+            fields |= {"curve": fit.knots, "rectify": True, "curve_shift": shifts}
+            scales = torch.full_like(scales, fit.step)
+        if isinstance(target.zero, tuple):
+            # The bias can hold what the one zero point cannot.
+            layer = replace(layer, bias=layer.bias + target.zeros.flatten() * scales)
+            target = replace(target, zero=0)
+        if isinstance(source.zero, tuple):
+            fields["channel_zeros"] = source.zero
+        else:
+            fields["input_zero"] = source.zero
+        if layer.inputs[1:]:
             fields |= {
-                "residual_zero": self.quantisation[layer.inputs[1]].zero,
+                "residual_zero": self._known[layer.inputs[1]].zero,
                 "upsample": layer.upsample,
             }
-        return Conv(**fields, channel_zeros=channel_zeros)
-
-    def _average(self, layer: Average) -> GlobalAverage:
-        source, target = self.quantisation[layer.inputs[0]], self.quantisation[layer.name]
-        return GlobalAverage(
+        is_depthwise = layer.depthwise and not layer.inputs[1:]
+        coarsest = replace(target, scale=float(target.scales.max()))
+        low, high = coarsest.quantise(torch.tensor([layer.low, layer.high])).tolist()
+        return (Depthwise if is_depthwise else Conv)(
+            **round_convolution(
+                layer, real, self.values[layer.inputs[0]], source, scales
+            )._asdict(),
+            **fields | ({} if is_depthwise else {"groups": layer.groups}),
             name=layer.name,
             inputs=layer.inputs,
-            input_zero=source.zero,
+            stride=layer.stride,
+            padding=layer.padding,
+            dilation=layer.dilation,
             output_zero=target.zero,
-            gain=source.scale / target.scale,
+            low=low,
+            high=high,
         )
 
 
-def relative_error(found: Iterable[torch.Tensor], expected: Samples) -> float:
-    """The root-mean-square error, as a share of the expected values' standard deviation."""
-    count = sum(map(torch.numel, expected))
-    pairs = zip(found, expected, strict=True)
-    error = sum(float(torch.dist(x.flatten(), y.flatten())) ** 2 for x, y in pairs) / count
-    square = sum(float(sample.norm()) ** 2 for sample in expected) / count
-    mean = sum(float(sample.sum()) for sample in expected) / count
-    # Values that hardly vary are measured against a hundredth of their size.
-    variance = max(square - mean**2, square / 100**2)
-    return (error / variance) ** 0.5 if variance else error**0.5
+def _ratio(first: Quantisation, second: Quantisation) -> float:
+    """Of two values' scales, which is the same in every channel."""
+    return float(first.scales.max() / second.scales.max())

@@ -14,9 +14,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compiler.float_graph.layers import Convolution, Samples
+from compiler.float_graph.graph import Samples
+from compiler.float_graph.layers import Convolution
+from compiler.graph import Quantisation
 from compiler.ops.convolution import MAX_RESIDUAL_SHIFT, MAX_SHIFT
+from golden.pointwise import windows as windows_of
+from golden.requantise import REACH
 
+MAX_BIAS = 1 << 25
+"""It leaves room for the sum in the narrowest accumulator."""
 MAX_WEIGHT = 127
 WINDOWS = 4096
 """How many of a layer's windows are sampled, over all calibration inputs."""
@@ -34,31 +40,32 @@ def round_convolution(
     layer: Convolution,
     real: Samples,
     quantised: Samples,
-    zeros: Tensor,
-    input_scale: float,
-    output_scale: float,
+    source: Quantisation,
+    output_scales: Tensor,
 ) -> Rounded:
     """The integers that best give, from ``quantised``, what the layer gives from ``real``."""
     # Tensors are (groups, channels in a group, weights in a channel), in steps of the output.
-    weight = layer.weight.reshape(layer.groups, len(layer.weight) // layer.groups, -1)
-    weight = weight * (input_scale / output_scale)
-    centred = (sample.float() - zeros.view(-1, 1, 1) for sample in quantised)
+    input_scales = source.scales.expand(len(real[0]), 1, 1).reshape(layer.groups, 1, -1, 1, 1)
+    weight = (layer.weight.unflatten(0, (layer.groups, -1)) * input_scales).flatten(2)
+    weight = weight / output_scales.reshape(layer.groups, -1, 1)
+    offset = (layer.bias / output_scales).view(layer.groups, -1, 1)
     count = -(-WINDOWS // len(real))
-    real_mean = _mean(_windows(layer, sample, count) for sample in real) / input_scale
-    windows = [_windows(layer, sample, count) for sample in centred]
+    real_mean = _mean(_windows(layer, sample / source.scales, count) for sample in real)
+    windows = [_windows(layer, sample - source.zeros, count) for sample in quantised]
     mean = _mean(windows)
     covariance = _covariance(windows, mean)
 
     variance = covariance.diagonal(dim1=-2, dim2=-1).flatten(1)[:, None, : weight.shape[-1]]
-    shift = _best_shift(weight, variance)
+    # A bias beyond this saturates the output whatever the input.
+    reach = weight.abs().sum(-1, keepdim=True) * 255
+    reach += REACH if layer.curve else 256 + (256 << MAX_RESIDUAL_SHIFT)
+    offset = offset.clamp(-reach, reach)
+    roomy = (MAX_BIAS / offset.abs()).log2().floor().clamp(min=0)
+    shift = _best_shift(weight, variance).minimum(roomy)
     integers = _round_in_turn(weight * 2**shift, covariance)
 
-    target = (layer.bias.view(shift.shape) / output_scale + weight @ real_mean) * 2**shift
-    bias = target - integers @ mean
-    # A bias beyond this saturates the output whatever the input, and might not fit.
-    limit = (
-        integers.abs().sum(-1, keepdim=True) * 255 + (256 + (256 << MAX_RESIDUAL_SHIFT)) * 2**shift
-    )
+    bias = (offset + weight @ real_mean) * 2**shift - integers @ mean
+    limit = MAX_BIAS + integers.abs().sum(-1, keepdim=True) * 255
     return Rounded(
         integers.reshape(layer.weight.shape).to(torch.int8),
         bias.clamp(-limit, limit).round().flatten().int(),
@@ -68,12 +75,11 @@ def round_convolution(
 
 def _windows(layer: Convolution, source: Tensor, count: int) -> Tensor:
     """At most ``count`` of the windows that a layer reads, as (groups, weights, windows)."""
-    _, _, kernel_rows, kernel_columns = layer.weight.shape
-    windows = functional.pad(source, layer.padding)
-    windows = windows.unfold(1, kernel_rows, layer.stride).unfold(2, kernel_columns, layer.stride)
-    _, rows, columns, _, _ = windows.shape
+    padded = functional.pad(source, layer.padding)
+    windows = windows_of(padded, layer.weight.shape[2:], layer.stride, layer.dilation)
+    rows, columns = windows.shape[-2:]
     chosen = torch.randperm(rows * columns, generator=torch.Generator().manual_seed(0))[:count]
-    picked = windows.permute(0, 3, 4, 1, 2)[..., chosen // columns, chosen % columns]
+    picked = windows[..., chosen // columns, chosen % columns]
     return picked.reshape(layer.groups, -1, len(chosen))
 
 

@@ -1,1 +1,9 @@
-"""From a user's model to a float graph."""
+"""From a user's model to a float graph.
+
+Both readers run the model once in torch, under one tracer, so each layer is read in one place.
+"""
+
+from compiler.readers.module import for_inference, read_module
+from compiler.readers.reading import Cut, Reading
+
+__all__ = ["Cut", "Reading", "for_inference", "read_module"]

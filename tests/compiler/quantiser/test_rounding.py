@@ -1,10 +1,11 @@
 import torch
 
 from compiler.float_graph.layers import Convolution
+from compiler.graph import Quantisation
 from compiler.ops.convolution import Conv, Depthwise
 from compiler.quantiser.rounding import round_convolution
 
-ZERO = torch.zeros(1)
+UNIT = Quantisation(1.0, 0)
 
 
 def test_rounding_beats_nearest_on_correlated_inputs_it_has_not_seen():
@@ -13,7 +14,7 @@ def test_rounding_beats_nearest_on_correlated_inputs_it_has_not_seen():
     seen, unseen = ((mixing @ torch.rand(4, 900) * 60).round().view(150, 30, 30) for _ in range(2))
     weight = torch.randn(16, 150, 1, 1) / 100
     layer = Convolution(name="c", inputs=("x",), weight=weight, bias=torch.randn(16))
-    rounded = round_convolution(layer, [seen], [seen.byte()], ZERO, 1.0, 1.0)
+    rounded = round_convolution(layer, [seen], [seen.byte()], UNIT, torch.ones(len(weight)))
 
     step = 0.5 ** rounded.shift.view(-1, 1, 1, 1).float()
     ours = torch.conv2d(unseen, rounded.weight * step, rounded.bias * step.flatten())
@@ -28,8 +29,8 @@ def test_dead_and_saturated_channels_fit_the_accumulator():
     weight = torch.tensor([0.0, 1e-12, 1e-12, 1.0]).view(4, 1, 1, 1)
     bias = torch.tensor([7.0, 1e9, -1e9, 0.0])
     source = torch.full((4, 2, 2), 9.0)
-    for kind, depthwise, x in ((Depthwise, True, source), (Conv, False, source[:1])):
-        layer = Convolution(name="c", inputs=("x",), weight=weight, bias=bias, depthwise=depthwise)
-        rounded = round_convolution(layer, [x], [x.byte()], ZERO, 1.0, 1.0)
+    for kind, groups, x in ((Depthwise, 4, source), (Conv, 1, source[:1])):
+        layer = Convolution(name="c", inputs=("x",), weight=weight, bias=bias, groups=groups)
+        rounded = round_convolution(layer, [x], [x.byte()], UNIT, torch.ones(len(weight)))
         op = kind(name="c", inputs=("x",), **rounded._asdict())
         assert op.golden(x.byte())[:, 0, 0].tolist() == [7, 255, 0, 9]

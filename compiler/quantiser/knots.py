@@ -1,0 +1,53 @@
+"""Fitting an activation function with the knots that a convolution's output stage holds."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from compiler.float_graph.layers import Curve
+from golden.requantise import REACH, SEGMENT
+from rtl.isa.operands import CURVE_SEGMENTS, CURVE_SHIFT_BITS, KNOT_BITS, RISE_BITS
+
+MAX_CURVE_SHIFT = (1 << CURVE_SHIFT_BITS) - 1
+_HALF = CURVE_SEGMENTS * SEGMENT // 2
+_STEPS = [2 ** (n / 2) for n in range(-24, 4)]
+
+
+class Fit(NamedTuple):
+    error: float
+    step: float
+    """The unit of the curve's argument and of its result."""
+    knots: Tensor
+
+
+def best_fit(curve: Curve, arguments: Tensor, steps: Iterable[float] = _STEPS) -> Fit:
+    """Of these steps, the one that loses least on typical ``arguments``, with its knots."""
+    return min((_fit(curve, arguments, step) for step in steps), key=lambda fit: fit.error)
+
+
+def _fit(curve: Curve, arguments: Tensor, step: float) -> Fit:
+    x = (arguments / step).clamp(-REACH, REACH).double()
+    wanted = curve(arguments.clone()) / step - x.relu()
+    place = (x.clamp(-_HALF, _HALF - 1) + _HALF) / SEGMENT
+    index, share = place.long(), place.frac()
+
+    # Least squares, drawn to the function's own values where there are few arguments.
+    grid = torch.linspace(-_HALF, _HALF, CURVE_SEGMENTS + 1)
+    normal = torch.eye(len(grid), dtype=torch.float64) * 3
+    moments = (curve(grid * step) / step - grid.relu()).double() * 3
+    ends = (index, 1 - share), (index + 1, share)
+    for row, weight in ends:
+        moments.index_add_(0, row, weight * wanted)
+        for column, other in ends:
+            normal.view(-1).index_add_(0, row * len(grid) + column, weight * other)
+    knots = torch.linalg.solve(normal, moments).round()
+
+    most, steepest = (1 << KNOT_BITS - 1) - 1, (1 << RISE_BITS - 1) - 1
+    heights = knots.diff(prepend=knots[:1]).clamp(-steepest, steepest).cumsum(0)
+    middle = CURVE_SEGMENTS // 2
+    knots = (heights - heights[middle] + knots[middle]).clamp(-most, most)
+    error = (knots[index].lerp(knots[index + 1], share) - wanted).square().mean()
+    # The argument and the result are each rounded.
+    return Fit(float(error + 2 / 12) * step**2, step, knots.to(torch.int16))
