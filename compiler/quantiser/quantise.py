@@ -39,6 +39,7 @@ from compiler.quantiser.pixels import read_pixels, read_through_convolution
 from compiler.quantiser.rounding import MAX_WEIGHT, round_convolution
 from compiler.readers.reading import plain_floats
 
+PROGRESS = "quantising: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 _BYTES = torch.arange(256)
 
 
@@ -79,7 +80,9 @@ def quantise(
         input, samples = Given(meaning, samples), [meaning.dequantise(x) for x in samples]
     elif input:
         graph = read_through_convolution(graph)
-    with tqdm(total=len(graph.layers) * 2, desc="quantising", delay=1, leave=False) as progress:
+    with tqdm(
+        total=len(graph.layers) * 2, bar_format=PROGRESS, delay=1, mininterval=1, leave=False
+    ) as progress:
         calibration = calibrate(graph, samples, uniform, lambda: progress.update(0.5))
         known = calibration.quantisation
         known |= fixed | ({graph.input: input.quantisation} if input else {})

@@ -105,8 +105,8 @@ def test_bad_pictures_and_names_are_refused(compiled):
 
 def test_every_part_is_examined_before_a_refusal():
     model, pictures = detector(box_roi_pool=MultiScaleRoIAlign(["0"], 3, sampling_ratio=-1))
-    model.backbone.body["1"][1] = nn.Mish()
-    model.rpn.head.conv[0][1] = nn.ELU()
+    model.backbone.body["1"][1] = nn.GroupNorm(2, 12)
+    model.rpn.head.conv[0][1] = nn.Softmax(1)
     model.roi_heads.box_head.fc7 = nn.LayerNorm(24)
     with pytest.raises(UserError) as refusal:
         fpga_rcnn.compile(model, pictures)
