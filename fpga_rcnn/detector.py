@@ -1,8 +1,9 @@
 """A compiled detector: a Faster R-CNN, a YOLO or an SSD."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from os import PathLike
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -16,7 +17,14 @@ from compiler.ops.boxes import Detect
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
 from fpga_rcnn.images.reading import as_rgb
 from fpga_rcnn.network import Compiled, Result, as_floats, total_cycles
+from fpga_rcnn.tiled import Find, in_tiles
 from golden.boxes.rcnn import SCORE_ONE
+
+if TYPE_CHECKING:
+    from fpga_rcnn.images.video.detecting import Video
+
+DEFAULT_THRESHOLD = 0.5
+"""The score above which a box is worth showing."""
 
 
 class Detections(NamedTuple):
@@ -59,13 +67,47 @@ class Detector(Compiled):
         """The most pixels that a resized picture has along a side."""
         return max(self.framing.fixed_size or self.framing.frame or [self.framing.max_size])
 
+    @property
+    def tile(self) -> int:
+        """The side of the tiles that it was trained on, in a picture's own pixels, or else 0."""
+        return self.interface.get("tile") or 0
+
     def detect(
-        self, image: Image.Image, device: str = DEFAULT_DEVICE, threshold: float | None = None
+        self,
+        image: Image.Image,
+        device: str = DEFAULT_DEVICE,
+        threshold: float | None = None,
+        *,
+        tile: int | None = None,
     ) -> Detections:
-        """The objects that score above ``threshold``, which is the model's own if not given."""
-        pixels = self.pixels(image)
-        run = self.runner_for(threshold).run(self.inputs(pixels), device)
-        return self.detections(run, pixels.shape[1:], threshold)
+        """The objects that score above ``threshold``. It and ``tile`` default to the model's."""
+        (found,) = self.finder(device, threshold, tile)([image])
+        return found
+
+    def detect_video(
+        self,
+        source: str | PathLike[str] | Iterable[Image.Image],
+        device: str = DEFAULT_DEVICE,
+        threshold: float = DEFAULT_THRESHOLD,
+        *,
+        track: bool = False,
+        tile: int | None = None,
+    ) -> "Video":
+        """An iterator over the frames of a video file, "webcam:N", a folder or any pictures."""
+        from fpga_rcnn.images.video.detecting import Video
+
+        return Video(self, source, device, threshold, track, self.tile if tile is None else tile)
+
+    def finder(self, device: str, threshold: float | None = None, tile: int | None = None) -> Find:
+        """``detect``, as a function of many pictures."""
+        runner = self.runner_for(threshold)
+
+        def find(images: Iterable[Image.Image]) -> Generator[Detections, None, None]:
+            for pixels in map(self.pixels, images):
+                run = runner.run(self.inputs(pixels), device)
+                yield self.detections(run, pixels.shape[1:], threshold)
+
+        return in_tiles(find, self.tile if tile is None else tile, self.long_side)
 
     def run(self, x: Iterable[torch.Tensor], device: str = DEFAULT_DEVICE) -> Result:
         """As the float model: float pictures in; a dict of boxes, labels and scores for each."""

@@ -1,7 +1,9 @@
 """Small data sets on disk."""
 
 import json
+from fractions import Fraction
 
+import av
 from PIL import Image, ImageDraw
 
 
@@ -38,3 +40,26 @@ def write_coco(path, picture, **changes):
     }
     write(path, json.dumps(document | changes))
     write_picture(picture)
+
+
+def write_yolo(labels, pictures, stem, text="1 0.375 0.5 0.5 0.333333333\n"):
+    write(labels / f"{stem}.txt", text)
+    write_picture(pictures / f"{stem}.png")
+
+
+def write_video(path, images, milliseconds=None, codec="libx264", turn=None, **options):
+    """At 10 frames a second, unless given each frame's time."""
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, 10)
+        stream.cctx.width, stream.cctx.height = images[0].size
+        stream.cctx.pix_fmt = "yuv444p" if codec == "libx264" else "yuv420p"
+        if milliseconds:
+            stream.cctx.time_base = Fraction(1, 1000)
+        if turn:
+            stream.set_display_rotation(*turn)
+        for index, image in enumerate(images):
+            frame = av.VideoFrame.from_image(image)
+            frame.pts = milliseconds[index] if milliseconds else index
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path

@@ -1,1 +1,1 @@
-"""Data sets in VOC and COCO layout."""
+"""Data sets in VOC, COCO and YOLO layout."""

@@ -1,70 +1,102 @@
 """Recognising a data set's layout and its splits."""
 
-import re
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 from compiler.errors import UserError
-from fpga_rcnn.datasets.coco import read_coco
+from fpga_rcnn.datasets.coco import coco_splits, is_coco
+from fpga_rcnn.datasets.files import LABEL_FOLDERS, group_pictures, key_of, relative
+from fpga_rcnn.datasets.fitting import fit_dataset
+from fpga_rcnn.datasets.listings import WHOLE, Splits
 from fpga_rcnn.datasets.samples import Dataset
-from fpga_rcnn.datasets.voc import read_voc
-from fpga_rcnn.images.reading import visible_files
+from fpga_rcnn.datasets.voc import is_voc, voc_splits
+from fpga_rcnn.datasets.yolo import YAML_SUFFIXES, names_classes, yolo_splits
+from fpga_rcnn.images.reading import PICTURE_SUFFIXES, visible_files
 
-WHOLE = "all"
 TRAINING_SPLITS = ("train", "trainval")
-VALIDATION_SPLITS = ("val", "valid", "validation")
-HELD_OUT_SPLITS = (*VALIDATION_SPLITS, "test")
+HELD_OUT_SPLITS = ("val", "valid", "validation", "test")
+NAMING_SUFFIXES = YAML_SUFFIXES | {".txt", ".names", ".labels"}
+
+
+class Layout:
+    """A data set on disk. ``images`` is its pictures' folder, if that is apart from the labels."""
+
+    def __init__(self, path: Path, images: Path | None = None, units: str | None = None) -> None:
+        if not path.exists():
+            raise UserError(f"there is no data set at {path}")
+        if images and not images.is_dir():
+            raise UserError(f"--images {images} is not a folder")
+        self.path, self._units = path, units
+        self._splits = _find_splits(path, images)
+        self.names = list(self._splits)
+
+    def choose(self, name: str | None, defaults: Sequence[str]) -> str:
+        """The split called ``name``; without a name, the first of ``defaults`` or the only one."""
+        if name is None:
+            candidates = self.names if len(self.names) == 1 else defaults
+            name = next((x for x in candidates if x in self.names), defaults[0])
+        if name not in self.names:
+            names = ", ".join(self.names[:20])
+            raise UserError(f"{self.path} has no split {name!r}; give --split one of: {names}")
+        return name
+
+    def read(self, name: str) -> Dataset:
+        return fit_dataset(self._splits[name](), self._units)
+
+    def read_labelled(self, name: str) -> Dataset:
+        if not (dataset := self.read(name)).classes:
+            raise UserError(f"split {name!r} of {self.path} has no labelled object")
+        return dataset
 
 
 def read_split(root: Path, name: str | None, defaults: Sequence[str]) -> tuple[str, Dataset]:
-    """The split called ``name``; without a name, the first of ``defaults`` or the only one."""
-    splits = find_splits(root)
-    if not splits:
-        raise UserError(f"{root} holds neither VOC (.xml) nor COCO (.json) annotations")
-    if name is None:
-        candidates = splits if len(splits) == 1 else defaults
-        name = next((candidate for candidate in candidates if candidate in splits), defaults[0])
-    if name not in splits:
-        raise UserError(f"{root} has no split {name!r}; give --split one of: {', '.join(splits)}")
-    dataset = splits[name]()
-    if not dataset.classes:
-        raise UserError(f"split {name!r} of {root} has no labelled object")
-    return name, dataset
+    layout = Layout(root)
+    name = layout.choose(name, defaults)
+    return name, layout.read_labelled(name)
 
 
-def find_splits(root: Path) -> dict[str, Callable[[], Dataset]]:
-    """A reader for each split. A data set that is not divided has one split."""
-    if root.is_file():
-        return {WHOLE: partial(read_coco, root)}
-    folders = {path.name.lower(): path for path in sorted(root.iterdir()) if path.is_dir()}
-    annotations = folders.get("annotations", root)
-    if visible_files(annotations, {".xml"}):
-        pictures = folders.get("jpegimages") or folders.get("images", root)
-        reader = partial(read_voc, annotations, pictures)
-        listings = _voc_listings(folders.get("imagesets", root) / "Main")
-        return {path.stem: partial(reader, path) for path in listings} or {WHOLE: reader}
-    own_folders = {
-        name: reader
-        for name in (*TRAINING_SPLITS, *HELD_OUT_SPLITS)
-        if name in folders
-        for reader in find_splits(folders[name]).values()
-    }
-    return own_folders or _coco_splits(visible_files(annotations, {".json"}))
+def _find_splits(path: Path, images: Path | None) -> Splits:
+    root = path if path.is_dir() else path.parent
+    files = visible_files(
+        root, PICTURE_SUFFIXES | NAMING_SUFFIXES | {".xml", ".json"}, subfolders=True
+    )
+
+    def having(*suffixes: str) -> list[Path]:
+        return [file for file in files if file.suffix.lower() in suffixes]
+
+    texts, photos = having(".txt"), having(*PICTURE_SUFFIXES)
+    if images:
+        photos = visible_files(images, PICTURE_SUFFIXES, subfolders=True)
+    pictures = group_pictures(photos, images or root)
+    if path.is_file() and path.suffix.lower() in NAMING_SUFFIXES:
+        return yolo_splits(root, [path], texts, pictures, images)
+    if path.is_file():
+        (reader,) = coco_splits(root, [path], pictures, images).values()
+        return {WHOLE: reader}
+
+    xml = _in_their_folder(list(filter(is_voc, having(".xml"))), root)
+    json = _in_their_folder(list(filter(is_coco, having(".json"))), root)
+    naming = list(filter(names_classes, having(*NAMING_SUFFIXES)))
+    if not (xml or json or naming):
+        raise UserError(
+            f"{root} holds neither VOC (.xml) nor COCO (.json) annotations, nor YOLO's class names "
+            "(a .yaml file, obj.names or classes.txt)"
+        )
+
+    def depth(found: list[Path]) -> int:
+        return min((len(key_of(relative(file, root))) for file in found), default=1000)
+
+    # A converted data set keeps its old labels too. Those nearest the top count.
+    stems = {key[-1] for key in pictures}
+    if depth(naming) < min(depth(xml), depth(json)) and any(x.stem in stems for x in texts):
+        xml = json = []
+    if xml and depth(xml) <= depth(json) + 1:
+        return voc_splits(root, xml, texts, pictures)
+    if json:
+        return coco_splits(root, json, pictures, images)
+    return yolo_splits(root, naming, texts, pictures, images)
 
 
-def _voc_listings(folder: Path) -> list[Path]:
-    """The splits' lists, without VOC's lists for each class, such as cat_train.txt."""
-    paths = visible_files(folder, {".txt"}) if folder.is_dir() else []
-    stems = {path.stem for path in paths}
-    return [path for path in paths if "_" not in path.stem or path.stem.split("_")[-1] not in stems]
-
-
-def _coco_splits(paths: list[Path]) -> dict[str, Callable[[], Dataset]]:
-    """instances_train2017.json is split "train", unless there is another year's too."""
-    paths = [path for path in paths if path.stem.startswith("instances_")] or paths
-    names = [path.stem.removeprefix("instances_") for path in paths]
-    short_names = [re.sub(r"(?<=\D)\d{4}$", "", name) for name in names]
-    if len(set(short_names)) == len(paths):
-        names = short_names
-    return {name: partial(read_coco, path) for name, path in zip(names, paths, strict=True)}
+def _in_their_folder(files: list[Path], root: Path) -> list[Path]:
+    """Where there is a folder for labels, those elsewhere are copies or another tool's."""
+    return [x for x in files if relative(x, root).parts[0].lower() in LABEL_FOLDERS] or files

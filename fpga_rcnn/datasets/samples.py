@@ -1,12 +1,16 @@
 """Labelled pictures, whatever layout they were read from."""
 
+import hashlib
 import math
+import os
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 Box = tuple[float, float, float, float]
+Size = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,27 @@ class Annotation:
 class Sample:
     image: Path
     objects: list[Annotation]
+    size: Size
+    """The upright picture's width and height."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the picture's name and content. A model keeps those that it was trained on."""
+        with self.image.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        digest.update(os.fsencode(self.image.name))
+        return digest.hexdigest()[:12]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a label file says of one picture, before it is checked against that picture."""
+
+    source: Path
+    image: Path
+    objects: list[Annotation]
+    stated_size: Size | None = None
+    in_fractions: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,9 +69,17 @@ def tidy_name(name: object) -> str:
 
 
 def tidy_box(corners: Iterable[float]) -> Box | None:
-    """The box cut at the picture's top and left edges, or None if that leaves it no area."""
-    corners = list(corners)
+    """The box with its corners in order, or None if it has no area."""
+    x1, y1, x2, y2 = corners = list(corners)
     if not all(map(math.isfinite, corners)):
         raise ValueError(f"the box {corners} is not finite")
-    x1, y1, x2, y2 = (max(corner, 0.0) for corner in corners)
-    return (x1, y1, x2, y2) if x2 > x1 and y2 > y1 else None
+    return (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)) if x1 != x2 and y1 != y2 else None
+
+
+def stated_size(width: object, height: object) -> Size | None:
+    """Tools that do not know a picture's size write zeros, or nothing."""
+    try:
+        size = round(float(str(width))), round(float(str(height)))
+    except (ValueError, OverflowError):
+        return None
+    return size if min(size) > 1 else None

@@ -1,42 +1,67 @@
 """PASCAL VOC layout: one XML file a picture."""
 
-from pathlib import Path, PureWindowsPath
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from xml.etree import ElementTree
 
 from compiler.errors import UserError
-from fpga_rcnn.datasets.samples import Annotation, Dataset, Sample, tidy_box, tidy_name
-from fpga_rcnn.images.reading import PICTURE_SUFFIXES, visible_files
+from fpga_rcnn.datasets.files import (
+    Directory,
+    Key,
+    choose_photo,
+    key_of,
+    pair,
+    read_text,
+    relative,
+)
+from fpga_rcnn.datasets.listings import Splits, divide
+from fpga_rcnn.datasets.samples import Annotation, Labels, Size, stated_size, tidy_box, tidy_name
 
 FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
-def read_voc(annotations: Path, pictures: Path, listing: Path | None = None) -> Dataset:
-    """The pictures that ``listing`` names, one a line, or else all that have an XML file."""
-    files = {path.stem: path for path in visible_files(annotations, {".xml"})}
-    images = {path.stem: path for path in visible_files(pictures, PICTURE_SUFFIXES)}
-    samples = []
-    for name in _read_listing(listing) if listing else files:
-        if name not in files:
-            raise UserError(f"{listing} lists {name!r}, which has no XML file in {annotations}")
-        stated_name, objects = read_annotation(files[name])
+def is_voc(path: Path) -> bool:
+    """A damaged file counts, so that it is reported. Other programs' XML files do not."""
+    try:
+        with path.open("rb") as file:
+            _, root = next(ElementTree.iterparse(file, ["start"]))
+    except (ElementTree.ParseError, ValueError, LookupError):
+        return True
+    return root.tag.rpartition("}")[2] == "annotation"
+
+
+def voc_splits(
+    root: Path, files: Sequence[Path], texts: Sequence[Path], pictures: Mapping[Key, list[Path]]
+) -> Splits:
+    keyed = {key_of(relative(path, root)): path for path in files}
+    pairs, directory = pair(keyed, pictures), Directory(pictures)
+
+    def read(key: Key) -> Labels:
+        name, size, objects = read_annotation(keyed[key])
         # Renaming a pair of files leaves the stated name stale, so the XML file's own comes first.
-        image = images.get(name) or images.get(_stem(stated_name))
-        if image is None:
-            raise UserError(f"{files[name]} has no picture in {pictures}")
-        samples.append(Sample(image, objects))
-    return Dataset(sorted({item.name for sample in samples for item in sample.objects}), samples)
+        found = pairs.get(key) or directory.find(name, keyed[key], key[:-1])
+        if found is None:
+            raise UserError(f"{keyed[key]} has no picture; give --images the pictures' folder")
+        return Labels(keyed[key], choose_photo(pictures[found], name), objects, size)
+
+    return divide({key: partial(read, key) for key in keyed}, texts, root)
 
 
-def read_annotation(path: Path) -> tuple[str, list[Annotation]]:
-    """The picture's name as the file states it, and its objects, without those of no area."""
+def read_annotation(path: Path) -> tuple[str, Size | None, list[Annotation]]:
+    """The picture's name and size as the file states them, and its objects that have an area."""
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
-        if root.tag.rpartition("}")[2] != "annotation":
-            raise ValueError(f"it holds <{root.tag}>, not a VOC <annotation>")
-        objects = [_read_object(element) for element in root.findall("{*}object")]
     except (ElementTree.ParseError, ValueError, LookupError) as error:
+        # The parser calls text in a local code page only "not well-formed".
+        read_text(path)
         raise UserError(f"cannot read {path}: {error}") from None
-    return _text(root, "filename"), [item for item in objects if item]
+    try:
+        objects = [_read_object(element) for element in root.findall("{*}object")]
+    except ValueError as error:
+        raise UserError(f"cannot read {path}: {error}") from None
+    size = stated_size(_text(root, "size/{*}width"), _text(root, "size/{*}height"))
+    return _text(root, "filename"), size, [item for item in objects if item]
 
 
 def _read_object(element: ElementTree.Element) -> Annotation | None:
@@ -48,11 +73,13 @@ def _read_object(element: ElementTree.Element) -> Annotation | None:
     difficult = _text(element, "difficult").lower()
     if difficult not in FLAGS:
         raise ValueError(f"<difficult> is {difficult!r}, not 0 or 1")
-    x1, x2 = sorted(_number(corners, tag) for tag in ("xmin", "xmax"))
-    y1, y2 = sorted(_number(corners, tag) for tag in ("ymin", "ymax"))
-    # Corners are 1-based and inclusive. Equal ones are a stray click, not a one-pixel object.
-    box = None if x1 == x2 or y1 == y2 else tidy_box((x1 - 1, y1 - 1, x2, y2))
-    return Annotation(tidy_name(name), box, FLAGS[difficult]) if box else None
+    # Equal corners are a stray click, not a one-pixel object.
+    box = tidy_box([_number(corners, tag) for tag in ("xmin", "ymin", "xmax", "ymax")])
+    if box is None:
+        return None
+    # Corners are 1-based and inclusive, unless they are fractions of the picture.
+    first = 1 if max(box) >= 2 else 0
+    return Annotation(tidy_name(name), (box[0] - first, box[1] - first, *box[2:]), FLAGS[difficult])
 
 
 def _text(element: ElementTree.Element, tag: str) -> str:
@@ -64,17 +91,3 @@ def _number(element: ElementTree.Element, tag: str) -> float:
         return float(_text(element, tag))
     except ValueError:
         raise ValueError(f"<{tag}> is {_text(element, tag)!r}, not a number") from None
-
-
-def _read_listing(path: Path) -> list[str]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise UserError(f"cannot read {path}: save it as UTF-8") from None
-    return list(dict.fromkeys(_stem(line.strip()) for line in lines if line.strip()))
-
-
-def _stem(name: str) -> str:
-    """Some tools write a picture's whole path, with either kind of slash."""
-    path = PureWindowsPath(name)
-    return path.stem if path.suffix.lower() in PICTURE_SUFFIXES else path.name

@@ -18,10 +18,10 @@ def to_bytes(values: np.ndarray) -> np.ndarray:
     """Integers count in the fewest bits that hold them. Floats run to 1, 255 or their peak."""
     if values.dtype.kind == "u" or (values.dtype.kind == "i" and values.min() >= 0):
         # Cameras mark dead pixels with the file's largest value, whatever their own depth.
-        peak = int(values.max(initial=0, where=values != FULL))
-        if peak <= FULL:
+        most = int(values.max(initial=0, where=values != FULL))
+        if most <= FULL:
             is_widened = not (values % 257).any()
-            bits = 16 if is_widened else next(n for n in SENSOR_BITS if peak < 2**n)
+            bits = 16 if is_widened else next(n for n in SENSOR_BITS if most < 2**n)
             return (values >> (bits - 8)).clip(0, 255).astype(np.uint8)
     real = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
     peak = float(real.max())

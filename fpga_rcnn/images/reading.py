@@ -17,6 +17,15 @@ PICTURE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"}
     | {".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
+VIDEO_SUFFIXES = frozenset(
+    {".3gp", ".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg", ".mjpg"}
+    | {".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogv", ".ts", ".webm"}
+    | {".wmv", ".y4m"}
+)
+
+
+class UnreadableError(UserError):
+    """One picture or video is missing or damaged, which need not stop the others."""
 
 
 def sample_photo() -> Path:
@@ -55,7 +64,7 @@ def read_size(path: Path) -> tuple[tuple[int, int], int]:
 
 
 def _orientation(image: Image.Image) -> int:
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     return orientation if orientation in range(1, 9) else 1
 
 
@@ -66,10 +75,12 @@ def _opened(path: Path | str) -> Iterator[Image.Image]:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as stored:
             yield stored
     except UnidentifiedImageError:
-        raise UserError(f"cannot read {path}: not a picture in a format Pillow knows") from None
+        raise UnreadableError(
+            f"cannot read {path}: not a picture in a format Pillow knows"
+        ) from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise UserError(f"cannot read {path}: {reason}") from None
+        raise UnreadableError(f"cannot read {path}: {reason}") from None
 
 
 def list_pictures(given: Iterable[Path], *, subfolders: bool = False) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,9 +14,6 @@ from pycocotools.cocoeval import COCOeval
 from torchvision.ops import box_iou
 
 from fpga_rcnn.datasets.samples import Annotation, Box, Dataset
-
-COCO_PRECISIONS = ("AP", "AP50", "AP75", "APs", "APm", "APl")
-COCO_METRICS = (*COCO_PRECISIONS, "AR1", "AR10", "AR100", "ARs", "ARm", "ARl")
 
 
 class Found(NamedTuple):
@@ -36,6 +34,32 @@ class Accuracy:
     """Each class's "voc07", "AP50" and "AP"."""
 
 
+class Curve(NamedTuple):
+    """One class's precision against its recall."""
+
+    hits: np.ndarray
+    """How many of the best n detections are right, for each n."""
+    wanted: int
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.hits / np.arange(1, len(self.hits) + 1)
+
+    def eleven_point_mean(self) -> float:
+        reached = (10 * self.hits >= tenths * self.wanted for tenths in range(11))
+        return float(np.mean([self.precision[mask].max(initial=0) for mask in reached]))
+
+    def outline(self) -> tuple[np.ndarray, np.ndarray]:
+        """Recalls, and the best precision at or past each."""
+        best = np.maximum.accumulate([0, *self.precision[::-1]])[::-1]
+        recall = np.append(0, self.hits / self.wanted)
+        return np.append(recall, recall[-1]), np.append(best[0], best)
+
+    def area(self) -> float:
+        recall, precision = self.outline()
+        return float(np.diff(recall) @ precision[1:])
+
+
 def measure(dataset: Dataset, found: Sequence[Sequence[Found]]) -> Accuracy:
     """Score each sample's detections. The data set must hold an object that counts."""
     evaluation = _evaluate_coco(dataset, found)
@@ -45,14 +69,13 @@ def measure(dataset: Dataset, found: Sequence[Sequence[Found]]) -> Accuracy:
         precision = evaluation.eval["precision"][:, :, index, 0, -1]
         if precision.min() >= 0:
             classes[name] = {
-                "voc07": 100 * _voc07_average_precision(name, dataset, found),
+                "voc07": 100 * precision_and_recall(name, dataset, found).eleven_point_mean(),
                 "AP50": 100 * float(precision[0].mean()),
                 "AP": 100 * float(precision.mean()),
             }
-    summary = zip(COCO_METRICS, evaluation.stats.tolist(), strict=True)
     return Accuracy(
         voc07_map=float(np.mean([row["voc07"] for row in classes.values()])),
-        coco={metric: 100 * value for metric, value in summary if value >= 0},
+        coco=_summarise(evaluation),
         classes=classes,
     )
 
@@ -62,19 +85,19 @@ def counts(item: Annotation) -> bool:
     return not (item.difficult or item.crowd)
 
 
-def _voc07_average_precision(
-    name: str, dataset: Dataset, found: Sequence[Sequence[Found]]
-) -> float:
+def has_object(dataset: Dataset) -> bool:
+    return any(counts(item) for sample in dataset.samples for item in sample.objects)
+
+
+def precision_and_recall(name: str, dataset: Dataset, found: Sequence[Sequence[Found]]) -> Curve:
     outcomes: list[tuple[float, bool]] = []
     wanted = 0
     for sample, detections in zip(dataset.samples, found, strict=True):
         objects = [item for item in sample.objects if item.name == name]
         wanted += sum(map(counts, objects))
         outcomes += _match([item for item in detections if item.name == name], objects)
-    hits = np.cumsum([hit for _, hit in sorted(outcomes, key=lambda outcome: -outcome[0])])
-    precision = hits / np.arange(1, len(hits) + 1)
-    best = [precision[10 * hits >= tenths * wanted].max(initial=0) for tenths in range(11)]
-    return float(np.mean(best))
+    ranked = sorted(outcomes, key=lambda outcome: -outcome[0])
+    return Curve(np.cumsum([hit for _, hit in ranked]), wanted)
 
 
 def _match(detections: list[Found], objects: list[Annotation]) -> list[tuple[float, bool]]:
@@ -129,7 +152,21 @@ def _evaluate_coco(dataset: Dataset, found: Sequence[Sequence[Found]]) -> COCOev
     ]
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation = COCOeval(index(truth), index(results), "bbox")
+        # COCO weighs 100 boxes of a class in a picture, which would cap a crowded one's recall.
+        crowds = (Counter(item.name for item in sample.objects) for sample in dataset.samples)
+        most = max(max(crowd.values(), default=0) for crowd in crowds)
+        if most > 100:
+            evaluation.params.maxDets.append(2 * most)
         evaluation.evaluate()
         evaluation.accumulate()
-        evaluation.summarize()
     return evaluation
+
+
+def _summarise(evaluation: COCOeval) -> dict[str, float]:
+    """What ``COCOeval.summarize`` gives, which cannot follow another limit than 100."""
+    precision, recall = evaluation.eval["precision"][..., -1], evaluation.eval["recall"]
+    parts = {"AP": precision[..., 0], "AP50": precision[0, ..., 0], "AP75": precision[5, ..., 0]}
+    parts |= {f"AP{size}": precision[..., n] for n, size in enumerate("sml", start=1)}
+    parts |= {f"AR{limit}": recall[..., 0, n] for n, limit in enumerate((1, 10, 100))}
+    parts |= {f"AR{size}": recall[..., n, -1] for n, size in enumerate("sml", start=1)}
+    return {name: 100 * float(x[x >= 0].mean()) for name, x in parts.items() if (x >= 0).any()}

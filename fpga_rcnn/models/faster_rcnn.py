@@ -18,6 +18,8 @@ RPN_CHANNELS = 96
 POOLED_CHANNELS = 48
 POOLED_SIDE = 7
 HEAD_WIDTHS = (320, 256)
+PROPOSALS = 64
+CANDIDATES_PER_PROPOSAL = 8
 
 
 def pointwise(inputs: int, outputs: int, *, linear: bool = False) -> nn.Module:
@@ -82,12 +84,19 @@ class Pooler(nn.Module):
         return self.pool(self.reduce(features[self.featmap_names[0]]).float(), boxes)
 
 
-def mobilenet_faster_rcnn(class_count: int, *, imagenet: bool = False) -> FasterRCNN:
+def mobilenet_faster_rcnn(
+    class_count: int,
+    *,
+    imagenet: bool = False,
+    size: int = LONG_SIDE,
+    anchor_sizes: tuple[int, ...] = ANCHOR_SIZES,
+    proposals: int = PROPOSALS,
+) -> FasterRCNN:
     """An untrained detector of ``class_count`` classes, background not counted.
 
     With ``imagenet``, the backbone starts from timm's weights, which are downloaded once.
     """
-    rpn_head = RPNHead(RPN_CHANNELS, len(ANCHOR_SIZES) * len(ANCHOR_RATIOS))
+    rpn_head = RPNHead(RPN_CHANNELS, len(anchor_sizes) * len(ANCHOR_RATIOS))
     rpn_head.conv = separable(NECK_CHANNELS, RPN_CHANNELS, 3)
     # Nearly every anchor is background; starting there keeps the first steps calm.
     nn.init.constant_(rpn_head.cls_logits.bias, -4.0)
@@ -97,12 +106,12 @@ def mobilenet_faster_rcnn(class_count: int, *, imagenet: bool = False) -> Faster
     nn.init.zeros_(predictor.bbox_pred.bias)
     model = FasterRCNN(
         Backbone(imagenet=imagenet),
-        min_size=LONG_SIDE,
-        max_size=LONG_SIDE,
-        rpn_anchor_generator=AnchorGenerator((ANCHOR_SIZES,), (ANCHOR_RATIOS,)),
+        min_size=size,
+        max_size=size,
+        rpn_anchor_generator=AnchorGenerator((anchor_sizes,), (ANCHOR_RATIOS,)),
         rpn_head=rpn_head,
-        rpn_pre_nms_top_n_test=512,
-        rpn_post_nms_top_n_test=64,
+        rpn_pre_nms_top_n_test=CANDIDATES_PER_PROPOSAL * proposals,
+        rpn_post_nms_top_n_test=proposals,
         box_head=nn.Sequential(
             nn.Flatten(),
             fully_connected(POOLED_CHANNELS * POOLED_SIDE**2, HEAD_WIDTHS[0]),
@@ -110,6 +119,7 @@ def mobilenet_faster_rcnn(class_count: int, *, imagenet: bool = False) -> Faster
         ),
         box_predictor=predictor,
         box_score_thresh=0.01,
+        box_detections_per_img=max(100, proposals),
     )
     # The constructor accepts only RoIAlign.
     model.roi_heads.box_roi_pool = Pooler()

@@ -12,6 +12,7 @@ from torchvision.models.detection import FasterRCNN
 from compiler.errors import UserError
 from compiler.quantiser.dequantise import real_parameters
 from fpga_rcnn.api import load
+from fpga_rcnn.datasets.names import match_names
 from fpga_rcnn.detector import Detector
 
 Norm = nn.BatchNorm1d | nn.BatchNorm2d
@@ -46,7 +47,8 @@ def copy_weights(source: Detector, model: FasterRCNN, classes: Sequence[str]) ->
         if name == leaves[0][0]:
             weight = weight * torch.tensor(model.transform.image_std).view(3, 1, 1)
         if name == CLASSIFIER:
-            rows = {label: row for row, label in enumerate([None, *source.classes])}
+            known = match_names(classes, source.classes).items()
+            rows = {None: 0} | {ours: source.classes.index(theirs) + 1 for ours, theirs in known}
             for row, label in enumerate([None, *classes]):
                 if label in rows:
                     layer.weight[row], layer.bias[row] = weight[rows[label]], bias[rows[label]]

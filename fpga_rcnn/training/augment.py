@@ -1,9 +1,6 @@
-"""Random views of labelled pictures: rescaled, flipped, recoloured, tiled and blended."""
+"""Random views of labelled pictures: rescaled, flipped, recoloured, put in mosaics and blended."""
 
-import io
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,42 +9,21 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.transforms.functional import to_tensor
 
-from fpga_rcnn.datasets.samples import Sample
-from fpga_rcnn.images.reading import read_image
-from fpga_rcnn.models.faster_rcnn import LONG_SIDE
+from fpga_rcnn.images.tiling import PADDING
+from fpga_rcnn.training.examples import Example
+from fpga_rcnn.training.geometry import Geometry
 
-KEPT_SIDE = 480
-"""Pictures are held at this long side at most, which leaves some detail to zoom into."""
-PADDING = (124, 116, 104)
-"""ImageNet's mean colour, which normalises to the zero that pads a frame at inference."""
 LUMA = np.array([0.299, 0.587, 0.114])
 LEAST_VISIBLE = 0.3
 LEAST_SIDE = 3
+TYPICAL_PIXELS = 32 * 320**2
+FOCUSED = 0.75
+"""The share of crops that are placed on an object. The rest fall anywhere."""
+COARSE = 0.08
+"""The share of crops at the scales of a tiled picture's coarser levels."""
 
 Region = tuple[int, int, int, int]
-
-
-@dataclass(frozen=True)
-class Example:
-    """A sample held in memory, small and quick to decode."""
-
-    jpeg: bytes
-    objects: np.ndarray
-    """Rows of x1, y1, x2, y2 as fractions of the picture, then the label, counted from 1."""
-
-    @classmethod
-    def read(cls, sample: Sample, classes: Sequence[str]) -> "Example":
-        image = read_image(sample.image)
-        rows = [(*o.box, classes.index(o.name) + 1) for o in sample.objects if not o.crowd]
-        objects = np.array(rows, dtype=np.float32).reshape(-1, 5)
-        objects[:, :4] = (objects[:, :4] / (image.size * 2)).clip(0, 1)
-        image.thumbnail((KEPT_SIDE, KEPT_SIDE))
-        image.save(stream := io.BytesIO(), "JPEG", quality=95)
-        return cls(stream.getvalue(), objects)
-
-    def picture(self) -> Tensor:
-        """Floats from 0 to 1, channels first."""
-        return to_tensor(Image.open(io.BytesIO(self.jpeg)))
+Scene = tuple[Image.Image, np.ndarray]
 
 
 def rarity(examples: list[Example]) -> np.ndarray:
@@ -61,9 +37,13 @@ def rarity(examples: list[Example]) -> np.ndarray:
 class Views(torch.utils.data.Dataset):
     """Every view that a run trains on, in order. Each depends only on the seed and its index."""
 
-    def __init__(self, examples: list[Example], count: int, strength: float, seed: int) -> None:
-        self.examples, self.count, self.strength, self.seed = examples, count, strength, seed
-        self.order = np.random.default_rng(seed).permutation(len(examples))
+    def __init__(
+        self, examples: list[Example], geometry: Geometry, count: int, strength: float, seed: int
+    ) -> None:
+        self.examples, self.geometry = examples, geometry
+        self.count, self.strength, self.seed = count, strength, seed
+        shares = [geometry.views_to_cover(example.size) for example in examples]
+        self.order = np.random.default_rng(seed).permutation(np.repeat(range(len(shares)), shares))
         self._cumulative_chance = np.cumsum(rarity(examples))
 
     def __len__(self) -> int:
@@ -74,67 +54,110 @@ class Views(torch.utils.data.Dataset):
         rng = np.random.default_rng([self.seed, index])
         # The last tenth is mild, so that the model and its statistics settle on plain pictures.
         strength = self.strength if index < 0.9 * self.count else min(self.strength, 0.2)
-        example = self.examples[self.order[index % len(self.examples)]]
+        example = self.examples[self.order[index % len(self.order)]]
         canvas, objects = self._scene(example, strength, rng)
-        if rng.random() < 0.5 * strength - 0.1:
+        if not self.geometry.crops and rng.random() < 0.5 * strength - 0.1:
             other, more = self._scene(self._any(rng), strength, rng)
             canvas = Image.blend(canvas, other, rng.beta(16, 16))
             objects = np.concatenate([objects, more])
         return torch.from_numpy(np.array(canvas)), torch.from_numpy(objects).float()
+
+    def typical_inputs(self) -> list[Tensor]:
+        """Plain inputs, as floats from 0 to 1, that show between them what the data set does."""
+        count = min(max(TYPICAL_PIXELS // self.geometry.size**2, 10), 32, len(self.order))
+        return [to_tensor(self._typical_input(index, count)) for index in range(count)]
+
+    def _typical_input(self, index: int, count: int) -> Image.Image:
+        size = self.geometry.size
+        if not self.geometry.crops:
+            example = self.examples[index * len(self.examples) // count]
+            width, height = np.ceil(np.multiply(example.size, size / max(example.size)))
+            return example.crop((0, 0, 1, 1), (int(width), int(height)))
+        rng = np.random.default_rng([self.seed, index])
+        canvas = Image.new("RGB", (size, size), PADDING)
+        for region in _quarters(size // 2, size // 2, size):
+            self._paste(canvas, region, self._any(rng), 1, 0, rng)
+        return canvas
 
     def _any(self, rng: np.random.Generator) -> Example:
         """A companion for a mosaic or a blend."""
         chance = self._cumulative_chance
         return self.examples[np.searchsorted(chance, rng.random() * chance[-1])]
 
-    def _scene(
-        self, example: Example, strength: float, rng: np.random.Generator
-    ) -> tuple[Image.Image, np.ndarray]:
-        side = LONG_SIDE
+    def _scene(self, example: Example, strength: float, rng: np.random.Generator) -> Scene:
+        side, crops = self.geometry.view, self.geometry.crops
         canvas = Image.new("RGB", (side, side), PADDING)
-        if rng.random() >= 0.6 * strength:
-            zoom = 2 ** (rng.uniform(-1, 1) * (0.2 + 0.6 * strength))
-            return canvas, _paste(canvas, (0, 0, side, side), example, zoom, strength, rng)
-        x, y = rng.integers(side // 4, 3 * side // 4, size=2).tolist()
-        tiles = [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
-        examples = [example, *(self._any(rng) for _ in tiles[1:])]
-        objects = [
-            _paste(canvas, tile, shown, 2 ** rng.uniform(-1.1, 0.1), strength, rng)
-            for tile, shown in zip(tiles, examples, strict=True)
-        ]
+        is_mosaic = rng.random() < (1 if crops else 0.6) * strength
+        regions = [(0, 0, side, side)]
+        if is_mosaic:
+            x, y = rng.integers(side // 4, 3 * side // 4, size=2).tolist()
+            regions = _quarters(x, y, side)
+        objects = []
+        for number, region in enumerate(regions):
+            spread = 0.2 + 0.6 * strength
+            octaves = (-1.1, 0.1) if is_mosaic and not crops else (-spread, spread)
+            shown = self._any(rng) if number else example
+            zoom = 2 ** rng.uniform(*octaves)
+            objects.append(self._paste(canvas, region, shown, zoom, strength, rng))
         return canvas, np.concatenate(objects)
 
+    def _paste(
+        self,
+        canvas: Image.Image,
+        region: Region,
+        example: Example,
+        zoom: float,
+        strength: float,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """Draw the example, or a part of it, in the region. Returns the objects that show."""
+        corner, room = np.array(region[:2]), np.subtract(region[2:], region[:2])
+        mirrors = rng.random(2) < (0.5, 0.5 * self.geometry.turns)
+        axes = [1, 0] if self.geometry.turns and rng.random() < 0.5 else [0, 1]
+        stretch = 2 ** (rng.uniform(-0.2, 0.2) * strength * np.array([1, -1]))
+        size = np.multiply(example.size, stretch * zoom * self.geometry.scale(example.size))
+        size, origin = self._place(example, size, room[axes], rng)
+        start, end = np.maximum(origin, 0), np.minimum(origin + size, room[axes])
+        part = np.concatenate([start - origin, end - origin]) / np.tile(size, 2)
+        shown = example.crop(tuple(part), tuple((end - start).astype(int).tolist()))
 
-def _paste(
-    canvas: Image.Image,
-    tile: Region,
-    example: Example,
-    zoom: float,
-    strength: float,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Draw the example at a random place in the tile, and return the objects that still show."""
-    image: Image.Image = Image.open(io.BytesIO(example.jpeg))
-    objects = example.objects.copy()
-    if rng.random() < 0.5:
-        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        objects[:, [0, 2]] = 1 - objects[:, [2, 0]]
-    stretch = 2 ** (rng.uniform(-0.2, 0.2) * strength * np.array([1, -1]))
-    size = np.ceil(np.array(image.size) * stretch * zoom * LONG_SIDE / max(image.size))
-    tile_start, tile_end = np.reshape(tile, (2, 2))
-    origin = tile_start + np.round(rng.random(2) * (tile_end - tile_start - size))
-    start, end = np.maximum(origin, tile_start), np.minimum(origin + size, tile_end)
-    source = np.concatenate([start - origin, end - origin]) / np.tile(size, 2) * (image.size * 2)
-    shown = image.resize(
-        tuple((end - start).astype(int).tolist()), Image.Resampling.BILINEAR, tuple(source)
-    )
-    canvas.paste(_recolour(shown, strength, rng), tuple(start.astype(int).tolist()))
+        whole = example.objects[:, :4].reshape(-1, 2, 2) * size + origin - start
+        boxes = whole.clip(0, end - start)
+        sides = boxes[:, 1] - boxes[:, 0]
+        visible = sides.prod(axis=1) >= LEAST_VISIBLE * (whole[:, 1] - whole[:, 0]).prod(axis=1)
+        flips = (Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM)
+        for axis in np.flatnonzero(mirrors):
+            shown = shown.transpose(flips[axis])
+            boxes[..., axis] = (end - start)[axis] - boxes[:, ::-1, axis]
+        if axes[0]:
+            shown = shown.transpose(Image.Transpose.TRANSPOSE)
+        place = corner + start[axes]
+        canvas.paste(_recolour(shown, strength, rng), tuple(place.astype(int).tolist()))
+        objects = np.hstack([(boxes[..., axes] + place).reshape(-1, 4), example.objects[:, 4:]])
+        return objects[visible & (sides.min(axis=1) >= LEAST_SIDE)]
 
-    whole = objects[:, :4] * np.tile(size, 2) + np.tile(origin, 2)
-    objects[:, :4] = whole.clip(np.tile(start, 2), np.tile(end, 2))
-    sides, whole_sides = objects[:, 2:4] - objects[:, :2], whole[:, 2:] - whole[:, :2]
-    visible = sides.prod(axis=1) >= LEAST_VISIBLE * whole_sides.prod(axis=1)
-    return objects[visible & (sides.min(axis=1) >= LEAST_SIDE)]
+    def _place(
+        self, example: Example, size: np.ndarray, room: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The picture's size and its top left corner, in a region of ``room`` pixels."""
+        geometry, labels = self.geometry, example.objects[:, 4]
+        if geometry.tile and rng.random() < COARSE:
+            size = size * min(geometry.size / size.max(), 1) ** rng.random() ** 0.5
+        if not (geometry.crops and len(labels) and rng.random() < FOCUSED):
+            size = np.ceil(size)
+            return size, np.round(rng.random(2) * (room - size))
+        of_one_class = example.objects[labels == rng.choice(np.unique(labels))]
+        focus = rng.choice(of_one_class)[:4].reshape(2, 2)
+        if (longest := ((focus[1] - focus[0]) * size).max()) > geometry.view:
+            size = size * geometry.view / longest * rng.uniform(0.4, 1)
+        size = np.ceil(size)
+        start, end = focus * size
+        origin = rng.random(2) * (room - (end - start)) - start
+        return size, origin.clip(np.minimum(room - size, 0), np.maximum(room - size, 0)).round()
+
+
+def _quarters(x: int, y: int, side: int) -> list[Region]:
+    return [(0, 0, x, y), (x, 0, side, y), (0, y, x, side), (x, y, side, side)]
 
 
 def _recolour(image: Image.Image, strength: float, rng: np.random.Generator) -> Image.Image:

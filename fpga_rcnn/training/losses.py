@@ -13,8 +13,8 @@ from torchvision.models.detection.rpn import concat_box_prediction_layers
 from torchvision.ops import batched_nms, generalized_box_iou_loss
 
 ANCHORS_PER_OBJECT = 10
-CANDIDATES = 512
-PROPOSALS = 104
+CANDIDATES_PER_PROPOSAL = 5
+LEAST_PROPOSALS, MOST_PROPOSALS = 104, 400
 JITTERED_OBJECTS = 24
 
 
@@ -31,7 +31,8 @@ def detection_loss(model: FasterRCNN, images: Tensor, objects: Tensor) -> Tensor
     loss = _proposal_loss(logits, boxes, anchors, objects) + 0.1 * deltas.square().mean()
 
     with torch.no_grad():
-        proposals = _propose(logits, boxes.clamp(0, images.shape[-1]), model.rpn.nms_thresh)
+        count = min(max(2 * objects.shape[1], LEAST_PROPOSALS), MOST_PROPOSALS)
+        proposals = _propose(logits, boxes.clamp(0, images.shape[-1]), model.rpn.nms_thresh, count)
         rois = torch.cat([proposals, _jitter(objects).clamp(0, images.shape[-1])], dim=1)
     heads = model.roi_heads
     pooled = heads.box_roi_pool({"0": features}, list(rois), sizes)
@@ -86,15 +87,15 @@ def _proposal_loss(logits: Tensor, boxes: Tensor, anchors: Tensor, objects: Tens
     return 2 * focal + _box_loss(boxes, targets, assigned.float())
 
 
-def _propose(logits: Tensor, boxes: Tensor, nms_threshold: float) -> Tensor:
-    """Each image's best boxes after NMS, made up to a fixed number with suppressed ones."""
-    logits, best = logits.topk(CANDIDATES)
+def _propose(logits: Tensor, boxes: Tensor, nms_threshold: float, count: int) -> Tensor:
+    """Each image's best boxes after NMS, made up to ``count`` with suppressed ones."""
+    logits, best = logits.topk(min(CANDIDATES_PER_PROPOSAL * count, logits.shape[1]))
     boxes = _rows(boxes, best)
-    image = torch.arange(len(boxes), device=boxes.device).repeat_interleave(CANDIDATES)
+    image = torch.arange(len(boxes), device=boxes.device).repeat_interleave(logits.shape[1])
     kept = batched_nms(boxes.flatten(0, 1), logits.flatten(), image, nms_threshold)
     ranks = logits.sigmoid()
     ranks.view(-1)[kept] += 1
-    return _rows(boxes, ranks.topk(PROPOSALS).indices)
+    return _rows(boxes, ranks.topk(count).indices)
 
 
 def _jitter(objects: Tensor) -> Tensor:

@@ -1,11 +1,14 @@
 """The settings of a training run."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from compiler.errors import UserError
 
 LEAST_VIEWS = 10_000
 """By default a small data set is passed over until the model has seen this many pictures."""
+LEAST_CROPS = 20_000
+"""The same for a model that sees only a part of a picture at a time."""
 LIMITS = {
     "epochs": (1, 1_000_000),
     "batch_size": (1, 1024),
@@ -42,3 +45,14 @@ FROM_IMAGENET = Recipe(
 FROM_DETECTOR = Recipe(
     epochs=30, batch_size=8, learning_rate=2e-3, frozen_stages=5, augmentation=0.2
 )
+FOR_SMALL_OBJECTS = Recipe(
+    epochs=12, batch_size=8, learning_rate=2e-3, frozen_stages=4, augmentation=0.5
+)
+"""From a detector, which has seen few small objects and has more to learn of them."""
+
+
+def default_recipe(views: int, *, imagenet: bool, crops: bool) -> Recipe:
+    """For a data set of which one epoch shows this many ``views``."""
+    recipe = FROM_IMAGENET if imagenet else FOR_SMALL_OBJECTS if crops else FROM_DETECTOR
+    least = LEAST_CROPS if crops else LEAST_VIEWS
+    return replace(recipe, epochs=max(recipe.epochs, math.ceil(least / views)))

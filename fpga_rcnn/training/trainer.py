@@ -6,6 +6,7 @@ import math
 import os
 import pickle
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,9 @@ from tqdm import tqdm
 
 from compiler.errors import UserError
 from compiler.files import write_atomically
-from fpga_rcnn.training.augment import Example, Views, collate
+from fpga_rcnn.training.augment import Views, collate
+from fpga_rcnn.training.examples import Example
+from fpga_rcnn.training.geometry import Geometry
 from fpga_rcnn.training.losses import detection_loss
 from fpga_rcnn.training.recipe import Recipe
 from fpga_rcnn.training.shortcuts import FrozenStage, widen_slow_convolutions
@@ -28,12 +31,16 @@ BACKBONE_RATE = 0.25
 """The pretrained stages' learning rate, as a share of the other layers'."""
 WEIGHT_DECAY = 0.05
 CHECKPOINT_SECONDS = 60
+LOSS_POINTS = 100
+SCORE_POINTS = 6
 
 
 class Trainer:
     """Takes ``model`` over and trains it, on a GPU if there is one. The result is ``averaged``."""
 
-    def __init__(self, model: FasterRCNN, examples: list[Example], recipe: Recipe) -> None:
+    def __init__(
+        self, model: FasterRCNN, examples: list[Example], recipe: Recipe, geometry: Geometry
+    ) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.model = model.to(self.device, memory_format=torch.channels_last).train()
         self.averaged = copy.deepcopy(self.model).eval()
@@ -43,10 +50,14 @@ class Trainer:
         widen_slow_convolutions(self.model)
         self.recipe = recipe
         self.step = 0
-        self.steps = math.ceil(recipe.epochs * len(examples) / recipe.batch_size)
-        self.views = Views(
-            examples, self.steps * recipe.batch_size, recipe.augmentation, recipe.seed
-        )
+        epoch = sum(geometry.views_to_cover(example.size) for example in examples)
+        self.steps = math.ceil(recipe.epochs * epoch / recipe.batch_size)
+        count = self.steps * recipe.batch_size
+        self.views = Views(examples, geometry, count, recipe.augmentation, recipe.seed)
+        self.losses: list[tuple[float, float]] = []
+        self.scores: list[tuple[float, float]] = []
+        """Like ``losses``, each with its epoch."""
+        self._recent: list[Tensor] = []
         self.optimiser = torch.optim.AdamW(_parameter_groups(self.model), fused=True)
         self._mean, self._std = (
             255 * torch.tensor(values, device=self.device).view(3, 1, 1)
@@ -55,9 +66,17 @@ class Trainer:
         self._weights = _shared_floats(self.averaged, self.model)
         self._start = [weight.detach().clone() for weight in self._weights[0]]
 
-    def run(self, checkpoint: Path, identity: dict[str, Any]) -> None:
-        """Train to the end, from ``checkpoint`` if it exists and has this run's ``identity``."""
-        identity = identity | asdict(self.recipe)
+    def run(
+        self,
+        checkpoint: Path,
+        identity: dict[str, Any],
+        score: Callable[[FasterRCNN], float] | None = None,
+    ) -> None:
+        """Train to the end, from ``checkpoint`` if it exists and has this run's ``identity``.
+
+        ``score`` is asked about the averaged model a few times on the way.
+        """
+        identity = identity | asdict(self.recipe) | asdict(self.views.geometry)
         if checkpoint.exists():
             self._restore(checkpoint, identity)
         torch.backends.cudnn.benchmark = True
@@ -75,6 +94,7 @@ class Trainer:
                             checkpoint.unlink(missing_ok=True)
                             raise UserError("training diverged; try a lower --learning-rate")
                         progress.set_postfix(loss=f"{loss:.2f}", refresh=False)
+                    self._record(loss, score)
                     if time.monotonic() > due:
                         self._save(checkpoint, identity)
                         due = time.monotonic() + CHECKPOINT_SECONDS
@@ -83,6 +103,18 @@ class Trainer:
             raise
         self._save(checkpoint, identity)
         get_ema_multi_avg_fn(1 - self.recipe.blend)(self._weights[0], self._start, None)
+
+    def _record(self, loss: Tensor, score: Callable[[FasterRCNN], float] | None) -> None:
+        def is_one_of(points: int) -> bool:
+            return self.step * points // self.steps > (self.step - 1) * points // self.steps
+
+        epoch = self.recipe.epochs * self.step / self.steps
+        self._recent.append(loss)
+        if is_one_of(LOSS_POINTS):
+            self.losses.append((epoch, torch.stack(self._recent).mean().item()))
+            self._recent.clear()
+        if score and is_one_of(SCORE_POINTS):
+            self.scores.append((epoch, score(self.averaged)))
 
     def _batches(self) -> DataLoader:
         on_gpu = self.device.type == "cuda"
@@ -119,21 +151,22 @@ class Trainer:
 
     def _save(self, path: Path, identity: dict[str, Any]) -> None:
         state = {name: part.state_dict() for name, part in self._parts().items()}
-        torch.save(state | {"step": self.step, "identity": identity}, stream := io.BytesIO())
+        progress = {"step": self.step, "losses": self.losses, "scores": self.scores}
+        torch.save(state | progress | {"identity": identity}, stream := io.BytesIO())
         write_atomically(path, stream.getvalue())
 
     def _restore(self, path: Path, identity: dict[str, Any]) -> None:
         advice = "delete it to start again, or choose another --out"
         try:
             state = torch.load(path, map_location=self.device, weights_only=True)
-            changed = [name for name in identity if state["identity"][name] != identity[name]]
-        except (RuntimeError, OSError, EOFError, KeyError, pickle.UnpicklingError):
+            changed = [name for name in identity if state["identity"].get(name) != identity[name]]
+        except (RuntimeError, OSError, EOFError, LookupError, TypeError, pickle.UnpicklingError):
             raise UserError(f"{path} is not a whole checkpoint; {advice}") from None
         if changed:
             raise UserError(f"{path} is from a run with other {', '.join(changed)}; {advice}")
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
-        self.step = state["step"]
+        self.step, self.losses, self.scores = state["step"], state["losses"], state["scores"]
 
 
 def _parameter_groups(model: FasterRCNN) -> list[dict[str, Any]]:

@@ -1,8 +1,9 @@
 import pytest
 
 from compiler.errors import UserError
+from fpga_rcnn.datasets.layouts import read_split
 from fpga_rcnn.datasets.samples import Annotation
-from fpga_rcnn.datasets.voc import read_annotation, read_voc
+from fpga_rcnn.datasets.voc import read_annotation
 from tests.labelled import voc_object, write, write_voc
 
 PART = voc_object("hand", (2, 2, 3, 3)).replace("object", "part")
@@ -10,14 +11,14 @@ PART = voc_object("hand", (2, 2, 3, 3)).replace("object", "part")
 
 def read(tmp_path, body):
     write(tmp_path / "a.xml", f"\ufeff<annotation>{body}</annotation>")
-    return read_annotation(tmp_path / "a.xml")[1]
+    return read_annotation(tmp_path / "a.xml")[2]
 
 
 @pytest.mark.parametrize(
     ("body", "boxes"),
     [
         (voc_object("cat", (1, 1, 10, 20)), [(0, 0, 10, 20)]),
-        (voc_object(" cat\n", (0, 0, 10, 45.70000076)), [(0, 0, 10, 45.70000076)]),
+        (voc_object(" cat\n", (0, 0, 10, 45.70000076)), [(-1, -1, 10, 45.70000076)]),
         (voc_object("cat", (10, 20, 1, 1)), [(0, 0, 10, 20)]),
         (voc_object("cat", (1, 1, 10, 20), PART), [(0, 0, 10, 20)]),
         (voc_object("cat", (5, 5, 5, 5)), []),
@@ -54,6 +55,6 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, body, cause):
 def test_a_listing_may_hold_names_or_paths(tmp_path):
     for stem in ("a 1", "b.2", "c"):
         write_voc(tmp_path, stem, annotations=".", pictures=".")
-    write(tmp_path / "list.txt", "\ufeffb.2 \r\n\r\nC:\\photos\\a 1.png\r\n")
-    dataset = read_voc(tmp_path, tmp_path, tmp_path / "list.txt")
+    write(tmp_path / "val.txt", "\ufeffb.2 \r\n\r\nC:\\photos\\a 1.png\r\n")
+    _, dataset = read_split(tmp_path, "val", ())
     assert [sample.image.name for sample in dataset.samples] == ["b.2.PNG", "a 1.PNG"]
