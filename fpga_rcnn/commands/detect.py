@@ -1,107 +1,139 @@
-"""``fpga-rcnn detect``: find objects in pictures."""
+"""``fpga-rcnn detect``: find objects in pictures and video."""
 
 import argparse
-import io
-import itertools
-import json
 import sys
-from collections import Counter
 from pathlib import Path
 
-from PIL import Image
 from tqdm import tqdm
 
 from compiler.errors import UserError
-from compiler.files import write_atomically
-from fpga_rcnn.commands.options import add_detector, add_device
-from fpga_rcnn.detector import Detections
+from compiler.files import require_free
+from fpga_rcnn.commands.detect_report import core_of, print_json, say, summary
+from fpga_rcnn.commands.detect_video import detect_video, names_a_file
+from fpga_rcnn.commands.interruption import interruptible, uninterrupted
+from fpga_rcnn.commands.options import add_detector, add_device, add_force
+from fpga_rcnn.commands.picture_options import add_out, add_tile, chosen_out
+from fpga_rcnn.datasets.writing import WRITERS, LabelWriter
+from fpga_rcnn.detector import DEFAULT_THRESHOLD, Detector
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE
 from fpga_rcnn.images.drawing import draw_detections
-from fpga_rcnn.images.reading import PICTURE_SUFFIXES, read_image, sample_photo, visible_files
+from fpga_rcnn.images.reading import (
+    PICTURE_SUFFIXES,
+    VIDEO_SUFFIXES,
+    list_pictures,
+    read_image,
+    sample_photo,
+    visible_files,
+)
+from fpga_rcnn.images.saving import save_image
 from fpga_rcnn.models.loading import load_detector
 
 DEFAULT_OUT = Path("detections")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "images", nargs="*", type=Path, metavar="IMAGE|FOLDER", help="default: a sample photo"
+    add = parser.add_argument
+    add(
+        "sources",
+        nargs="*",
+        type=Path,
+        metavar="IMAGE|FOLDER|VIDEO|webcam:N",
+        help="default: a sample photo",
     )
     add_device(parser, DEFAULT_DEVICE)
     add_detector(parser)
-    parser.add_argument(
-        "--threshold", type=float, default=0.5, help="the score to beat (default: %(default)s)"
+    add(
+        "--threshold",
+        type=float,
+        default=DEFAULT_THRESHOLD,
+        help="the score to beat, or with --track, to start a track (default: %(default)s)",
     )
-    parser.add_argument("--json", action="store_true", help="print one line of JSON a picture")
-    parser.add_argument(
-        "--out",
-        type=Path,
-        metavar="DIR",
-        help=f"where annotated pictures go (default: {DEFAULT_OUT}, or nowhere with --json)",
-    )
+    add_tile(parser)
+    add("--track", action="store_true", help="give each object in a video a lasting id")
+    add("--json", action="store_true", help="print one line of JSON a picture or frame")
+    add("--format", choices=[*WRITERS, "mot"], help="write labels, and not annotated pictures")
+    add_out(parser, "the results", DEFAULT_OUT)
+    add_force(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     detector = load_detector(args.model, args.board)
-    out = args.out or (None if args.json else DEFAULT_OUT)
-    if out and out.exists() and not out.is_dir():
-        raise UserError(f"--out {out} is a file, not a folder")
-    paths = [path for given in args.images or [sample_photo()] for path in _pictures(given)]
-    unreadable = 0
-    with tqdm(paths, unit="picture", leave=False, disable=None) as progress:
-        for path in progress:
-            try:
-                image = read_image(path)
-            except UserError as error:
-                tqdm.write(f"error: {error}", sys.stderr)
-                unreadable += 1
-                continue
-            found = detector.detect(image, args.device, args.threshold)
-            report = [f"{path}: {_summary(found)}"]
-            if found.cycles is not None:
-                where = "simulated RTL" if args.device == "rtl" else f"core on {args.device}"
-                report.append(f"the {where} equals golden bit for bit: {found.cycles:,} cycles")
-            if out:
-                saved = _save(draw_detections(image, found, detector.classes), path, out)
-                report.append(f"wrote {saved}")
-            tqdm.write("\n  ".join(report), sys.stderr if args.json else sys.stdout)
-            if args.json:
-                tqdm.write(_as_json(path, found))
-            sys.stdout.flush()
-    return 1 if unreadable else 0
+    detector.finder(args.device, args.threshold, args.tile)  # Refuses bad settings.
+    as_video = args.track or args.format == "mot"
+    paths = [x for given in args.sources or [sample_photo()] for x in _expand(given, as_video)]
+    out = _choose_out(args, paths)
+    labels = None
+    if out and args.format in WRITERS:
+        labels = WRITERS[args.format](out, detector.classes, force=args.force)
+    progress = tqdm(paths, unit="file", leave=False, disable=len(paths) == 1 or None)
+    try:
+        with interruptible(), progress:
+            done = [
+                (detect_video if _is_video(path) else _detect_picture)(
+                    detector, path, args, out, labels
+                )
+                for path in progress
+            ]
+    finally:
+        if labels and labels.count:
+            with uninterrupted():
+                labels.close()
+            say(args, f"wrote {args.format} labels for {labels.count} pictures in {out}")
+    return 0 if all(done) else 1
 
 
-def _pictures(given: Path) -> list[Path]:
+def _is_video(path: Path) -> bool:
+    return str(path).startswith("webcam:") or path.suffix.lower() in VIDEO_SUFFIXES or path.is_dir()
+
+
+def _expand(given: Path, as_video: bool) -> list[Path]:
+    """A folder gives its pictures, which may be the frames of one video, or else its videos."""
     if not given.is_dir():
+        if as_video and not _is_video(given):
+            raise UserError(f"tracks need a video, a webcam or a folder of frames, not {given}")
         return [given]
-    if paths := visible_files(given, PICTURE_SUFFIXES):
-        return paths
-    raise UserError(f"there are no pictures directly in {given}")
+    if visible_files(given, PICTURE_SUFFIXES):
+        return [given] if as_video else list_pictures([given])
+    return visible_files(given, VIDEO_SUFFIXES) or list_pictures([given])
 
 
-def _summary(found: Detections) -> str:
-    counts = Counter(found.labels)
-    return ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing found"
+def _choose_out(args: argparse.Namespace, paths: list[Path]) -> Path | None:
+    """A folder, or for one video, perhaps the file to write."""
+    if not (args.out and names_a_file(args) and any(map(_is_video, paths))):
+        return chosen_out(args.out or (DEFAULT_OUT if args.format or not args.json else None))
+    if len(paths) > 1:
+        raise UserError(f"--out {args.out} names one file; for several sources, name a folder")
+    if args.out.resolve() == paths[0].resolve():
+        raise UserError(f"cannot write {args.out}: it is the input")
+    require_free(args.out, force=args.force)
+    return args.out
 
 
-def _as_json(path: Path, found: Detections) -> str:
-    return json.dumps(
-        {
-            "image": str(path),
-            "boxes": [[round(corner, 2) for corner in box] for box in found.boxes.tolist()],
-            "labels": found.labels,
-            "scores": [round(score, 6) for score in found.scores.tolist()],
-            "cycles": found.cycles,
-        }
-    )
-
-
-def _save(image: Image.Image, source: Path, folder: Path) -> Path:
-    """Write under the source's name, numbered if need be so that no file is replaced."""
-    suffix, kind = (".jpg", "JPEG") if source.suffix.lower().startswith(".j") else (".png", "PNG")
-    numbers = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-    names = (folder / f"{source.stem}{number}{suffix}" for number in numbers)
-    path = next(name for name in names if not name.exists())
-    image.save(content := io.BytesIO(), kind, quality=92, compress_level=1)
-    write_atomically(path, content.getvalue())
-    return path
+def _detect_picture(
+    detector: Detector,
+    path: Path,
+    args: argparse.Namespace,
+    out: Path | None,
+    labels: LabelWriter | None,
+) -> bool:
+    """Returns whether the picture could be read."""
+    try:
+        image = read_image(path)
+    except UserError as error:
+        tqdm.write(f"error: {error}", sys.stderr)
+        return False
+    found = detector.detect(image, args.device, args.threshold, tile=args.tile)
+    report = [f"{path}: {summary(found.labels)}"]
+    if found.cycles is not None:
+        report.append(f"the {core_of(args)} equals golden bit for bit: {found.cycles:,} cycles")
+    if labels:
+        with uninterrupted():
+            labels.add(path, image, found, copy=True)
+    elif out:
+        suffix = ".jpg" if path.suffix.lower().startswith(".j") else ".png"
+        drawn = draw_detections(image, found, detector.classes)
+        report.append(f"wrote {save_image(drawn, out / f'{path.stem}{suffix}')}")
+    say(args, "\n  ".join(report))
+    if args.json:
+        print_json(path, found)
+    return True

@@ -1,0 +1,1 @@
+"""Video files and webcams: reading them, following objects through them, and writing them."""
