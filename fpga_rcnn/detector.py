@@ -9,16 +9,17 @@ import torch
 from PIL import Image
 from torchvision.transforms.v2.functional import pil_to_tensor
 
-from compiler.box_lists import read_boxes
+from compiler.box_lists import least_score, read_boxes
 from compiler.detectors.framing import Framing
+from compiler.detectors.prepared import Prepared
 from compiler.errors import UserError
 from compiler.graph import Graph, Shape
 from compiler.ops.boxes import Detect
+from compiler.ops.heads import OneStage
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
 from fpga_rcnn.images.reading import as_rgb
 from fpga_rcnn.network import Compiled, Result, as_floats, total_cycles
 from fpga_rcnn.tiled import Find, in_tiles
-from golden.boxes.rcnn import SCORE_ONE
 
 if TYPE_CHECKING:
     from fpga_rcnn.images.video.detecting import Video
@@ -46,6 +47,7 @@ class Detector(Compiled):
         self.classes: list[str] = list(interface["classes"])
         """Their names, without the background."""
         self.framing = Framing(**interface["framing"])
+        self._prepared = interface.get("prepared") and Prepared.loaded(**interface["prepared"])
         self._lenient_runners: dict[int, Runner] = {}
 
     @property
@@ -110,9 +112,17 @@ class Detector(Compiled):
         return in_tiles(find, self.tile if tile is None else tile, self.long_side)
 
     def run(self, x: Iterable[torch.Tensor], device: str = DEFAULT_DEVICE) -> Result:
-        """As the float model: float pictures in; a dict of boxes, labels and scores for each."""
+        """As the float model: float pictures in; a dict of boxes, labels and scores for each.
+
+        A detector that was calibrated on prepared inputs takes those. Labels count from 1.
+        """
         found, runs = [], []
-        for pixels in as_pictures(x, self.framing.channels):
+        if self._prepared:
+            inputs = x if isinstance(x, list | tuple) else [x]
+            pictures = [p for y in inputs for p in self._prepared.pixels(as_floats(y, "the input"))]
+        else:
+            pictures = as_pictures(x, self.framing.channels)
+        for pixels in pictures:
             runs.append(self.runner.run(self.framing.inputs(pixels), device))
             boxes, scores, labels = self._read(runs[-1], pixels.shape[1:])
             found.append({"boxes": boxes, "labels": labels, "scores": scores})
@@ -120,6 +130,11 @@ class Detector(Compiled):
 
     def pixels(self, image: Image.Image | torch.Tensor) -> torch.Tensor:
         """The picture upright, as bytes of (channels, height, width)."""
+        if self._prepared and not self._prepared.is_known:
+            raise UserError(
+                "this detector was compiled from prepared inputs and only `run` takes those; "
+                "compile it with mean and std for it to take pictures"
+            )
         return as_pixels(image, self.framing.channels)
 
     def inputs(self, pixels: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -147,8 +162,8 @@ class Detector(Compiled):
         if threshold is not None and not 0 <= threshold <= 1:
             raise UserError(f"the threshold must be from 0 to 1, not {threshold}")
         *earlier, last = self.graph.ops
-        assert isinstance(last, Detect)
-        least = last.min_score if threshold is None else int(threshold * SCORE_ONE) + 1
+        assert isinstance(last, Detect | OneStage)
+        least = last.min_score if threshold is None else least_score(threshold)
         if least >= last.min_score:
             return self.runner
         if least not in self._lenient_runners:

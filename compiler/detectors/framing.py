@@ -24,7 +24,7 @@ class Framing:
     background: tuple[int, ...]
     """The colour of the padding."""
     frame: tuple[int, int] | None = None
-    """If given, the width and height that every picture is fitted into and padded to."""
+    """If given, the width and height that every picture is fitted into, before ``multiple``."""
 
     @classmethod
     def of(cls, transform: GeneralizedRCNNTransform) -> "Framing":
@@ -50,9 +50,8 @@ class Framing:
         return max(int(height * scale), 1), max(int(width * scale), 1)
 
     def input_shapes(self, height: int, width: int) -> dict[str, Shape]:
-        rows, columns = (side + -side % self.multiple for side in self.resized(height, width))
-        if self.frame:
-            columns, rows = self.frame
+        sides = self.frame[::-1] if self.frame else self.resized(height, width)
+        rows, columns = (side + -side % self.multiple for side in sides)
         return {IMAGE: Shape(self.channels, rows, columns), IMAGE_SIZE: IMAGE_SIZE_SHAPE}
 
     def inputs(self, pixels: torch.Tensor, *, antialias: bool = False) -> dict[str, torch.Tensor]:

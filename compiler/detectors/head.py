@@ -1,6 +1,6 @@
 """What a one-stage head computes, in floats: where its channels lie, and how they become boxes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
@@ -17,6 +17,7 @@ class Coding(Enum):
     """How an anchor's deltas give its box. ``move`` and ``growth`` have the formulas."""
 
     BINS = "YOLOv8"
+    SIDES = "YOLOv6"
     YOLO3 = "YOLOv3"
     YOLO5 = "YOLOv5"
     YOLOX = "YOLOX"
@@ -33,7 +34,7 @@ class Tap(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Level:
     deltas: Tap
-    """dx, dy, dw, dh; or the bins of the left, top, right and bottom sides."""
+    """dx, dy, dw, dh; or the left, top, right and bottom sides, or their bins."""
     logits: Tap
     lead: Tap | None
     """The objectness, or the background's logit."""
@@ -42,6 +43,11 @@ class Level:
     """In pixels, and like ``stride`` with x first. Heads with no anchors have one, a cell."""
     move_gain: float = 1
     growth_gain: float = 1
+
+    @property
+    def class_count(self) -> int:
+        """Without the background."""
+        return len(self.logits.channels) // len(self.anchors)
 
     @property
     def taps(self) -> list[Tap]:
@@ -70,8 +76,7 @@ class Head:
 
     @property
     def class_count(self) -> int:
-        """Without the background."""
-        return len(self.levels[0].logits.channels) // len(self.levels[0].anchors)
+        return self.levels[0].class_count
 
     def keeping(self, classes: Sequence[int]) -> "Head":
         """The head with these classes first. Only a softmax still needs the others."""
@@ -80,9 +85,19 @@ class Head:
         levels = (replace(level, logits=level.pick(level.logits, order)) for level in self.levels)
         return replace(self, levels=tuple(levels))
 
+    def renamed(self, rename: Callable[[str], str]) -> "Head":
+        def tap(old: Tap) -> Tap:
+            return old._replace(source=rename(old.source))
+
+        levels = (
+            replace(x, deltas=tap(x.deltas), logits=tap(x.logits), lead=x.lead and tap(x.lead))
+            for x in self.levels
+        )
+        return replace(self, levels=tuple(levels))
+
     def move(self, level: Level, deltas: torch.Tensor) -> torch.Tensor:
         """From the middle of the cell: in the anchor's sizes for SSD, and otherwise in strides."""
-        if self.coding is Coding.SSD:
+        if self.coding in (Coding.SSD, Coding.SIDES):
             return level.move_gain * deltas
         if self.coding is Coding.YOLOX:
             return deltas - 0.5
@@ -92,6 +107,8 @@ class Head:
         """The box's size over the anchor's."""
         if self.coding is Coding.YOLO5:
             return (2 * deltas.sigmoid()) ** 2
+        if self.coding is Coding.SIDES:
+            return deltas.relu()
         return (level.growth_gain * deltas).exp()
 
     def boxes(self, level: Level, maps: Maps) -> torch.Tensor:
@@ -101,7 +118,9 @@ class Head:
         anchors = anchors[:, None, None]
         if self.bins:
             odds = deltas.unflatten(-1, (4, -1)).softmax(-1)
-            near, far = (odds * torch.arange(self.bins)).sum(-1).chunk(2, -1)
+            deltas = (odds * torch.arange(self.bins)).sum(-1)
+        if self.coding in (Coding.BINS, Coding.SIDES):
+            near, far = deltas.chunk(2, -1)
             move, growth = (far - near) / 2, near + far
         else:
             move, growth = self.move(level, deltas[..., :2]), self.growth(level, deltas[..., 2:])
@@ -125,3 +144,33 @@ class Head:
         boxes = [self.boxes(level, maps).flatten(0, 2) for level in self.levels]
         scores = [self.scores(level, maps).flatten(0, 2) for level in self.levels]
         return torch.cat(boxes), torch.cat(scores)
+
+
+def split_anchors(head: Head, channels: Mapping[str, int], shapes: int) -> Level | None:
+    """A level whose anchors each have deltas, any lead and then logits, across these maps in turn.
+
+    None if the channels do not divide so. Its stride and anchors are yet to be filled in.
+    """
+    if any(count % shapes for count in channels.values()):
+        return None
+    places = [(name, n) for name, count in channels.items() for n in range(count // shapes)]
+    box = 4 * max(head.bins, 1)
+    start = box + (head.scoring is not Scoring.SIGMOID)
+    taps = []
+    for part in (places[:box], places[start:], places[box:start])[: 2 + start - box]:
+        if len({name for name, _ in part}) != 1:
+            return None
+        source = part[0][0]
+        firsts = range(0, channels[source], channels[source] // shapes)
+        taps.append(Tap(source, tuple(first + n for first in firsts for _, n in part)))
+    deltas, logits, *lead = taps
+    if head.scoring is Scoring.SOFTMAX and lead[0].source != logits.source:
+        return None
+    blank = (1.0, 1.0)
+    return Level(
+        deltas=deltas,
+        logits=logits,
+        lead=lead[0] if lead else None,
+        stride=blank,
+        anchors=(blank,) * shapes,
+    )
