@@ -45,6 +45,10 @@ class Program:
         self.target = target
         self.input_shapes = {name: Shape(*input_shapes[name]) for name in graph.inputs}
         self.network = Network(graph, self.input_shapes, target.core)
+        self.pictures = self.network.pictures
+        """The inputs that lie in memory as plain pixels."""
+        self.outputs = dict(zip(graph.outputs, self.network.outputs, strict=True))
+        """For each of the graph's outputs, the value that holds it."""
         self._plan = plan(self.network, target, slots)
         self.tasks = self._plan.tasks
         weights, constants, addresses, programs, _ = self._plan
@@ -58,7 +62,7 @@ class Program:
     def _slot(self, addresses: Mapping[str, int], code: Segment) -> Slot:
         network = self.network
         spans = {name: Span(addresses[name], size) for name, size in network.ends.items()}
-        inputs = {name: spans[name] for name in network.feeds}
+        inputs = {name: spans[name] for name in network.inputs}
         return Slot(code.address, inputs, tuple(spans[name] for name in network.outputs))
 
     @cached_property
@@ -69,8 +73,10 @@ class Program:
     @cached_property
     def bytes_moved(self) -> int:
         """Everything that crosses the memory port, instructions included."""
-        words = sum(task.reads[0].runs.total for task in self.tasks if task.engine in TRANSFERS)
-        return words * self.target.core.lanes + len(self._plan.programs[0].content)
+        moves = [task.reads[0] for task in self.tasks if task.engine in TRANSFERS and task.reads]
+        words, network = sum(move.runs.total for move in moves), self.network
+        pixels = sum(p.picture.size for name, p in network.patches.items() if network.readers[name])
+        return words * self.target.core.lanes + pixels + len(self._plan.programs[0].content)
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -95,12 +101,12 @@ class Program:
     def job(self, inputs: Mapping[str, torch.Tensor], slot: int = 0) -> Job:
         layouts, (entry, places, outputs) = self.network.layouts, self.slots[slot]
         segments = []
-        for name, (source, patches) in self.network.feeds.items():
-            value, shape = inputs[source], tuple(self.input_shapes[source])
+        for name in self.network.inputs:
+            value, shape = inputs[name], tuple(self.input_shapes[name])
             if value.dtype != torch.uint8 or value.shape != shape:
                 given = f"{value.dtype} {tuple(value.shape)}"
-                raise UserError(f"{source} must be uint8 of shape {shape}, not {given}")
-            content = layouts[name].pack(patches.arrange(value) if patches else value)
+                raise UserError(f"{name} must be uint8 of shape {shape}, not {given}")
+            content = self.pictures.get(name, layouts[name]).pack(value)
             segments.append(Segment(places[name].address, content))
         return Job(
             target=self.target,
@@ -112,10 +118,9 @@ class Program:
 
     def read(self, outputs: Sequence[bytes]) -> dict[str, torch.Tensor]:
         """The graph's outputs, from the bytes that a job gave."""
-        return {
-            name: self.network.layouts[name].unpack(content)
-            for name, content in zip(self.network.outputs, outputs, strict=True)
-        }
+        contents = dict(zip(self.network.outputs, outputs, strict=True))
+        layouts = self.network.layouts
+        return {name: layouts[held].unpack(contents[held]) for name, held in self.outputs.items()}
 
     def run(
         self, machine: Machine, inputs: Mapping[str, torch.Tensor]

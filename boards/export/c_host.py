@@ -26,13 +26,12 @@ HEADER = """\
 
 struct rcnn_shape { int32_t channels, rows, columns; };
 struct rcnn_place { int32_t offset, rows, blocks, columns; };
-struct rcnn_patch { int32_t rows, columns, stride, top, left; };
+struct rcnn_strides { int32_t row, block, column; };
 
 struct rcnn_input {
     struct rcnn_shape shape;
-    struct rcnn_place place;
-    struct rcnn_patch patch;
-    const uint8_t *border;
+    int32_t offset;
+    struct rcnn_strides strides; /* In bytes. A picture is plain rows of interleaved channels. */
 };
 
 struct rcnn_output {
@@ -46,9 +45,6 @@ struct rcnn_output {
 {% macro braces(values) %}
 { {{ values | join(", ") | wordwrap(96, wrapstring="\\n    ") }} }
 {%- endmacro %}
-{% for input in inputs %}
-static const uint8_t rcnn_border_{{ loop.index0 }}[] = {{ braces(input.border) }};
-{% endfor %}
 {% for output in outputs %}
 static const int32_t rcnn_slots_{{ loop.index0 }}[] = {{ braces(output.slots) }};
 {% endfor %}
@@ -56,8 +52,7 @@ static const int32_t rcnn_slots_{{ loop.index0 }}[] = {{ braces(output.slots) }}
 /* In the order of layout.json, which has their names. */
 static const struct rcnn_input rcnn_inputs[RCNN_INPUTS] = {
 {% for input in inputs %}
-    { {{ braces(input.shape) }}, {{ braces(input.place.values()) }},
-      {{ braces(input.patch.values()) }}, rcnn_border_{{ loop.index0 }} },
+    { {{ braces(input.shape) }}, {{ input.offset }}, {{ braces(input.strides.values()) }} },
 {% endfor %}
 };
 static const struct rcnn_output rcnn_outputs[RCNN_OUTPUTS] = {
@@ -77,19 +72,13 @@ static inline size_t rcnn_offset(struct rcnn_place place, int32_t slot, int32_t 
 static inline void rcnn_write_input(uint8_t *image, int index, const uint8_t *tensor)
 {
     const struct rcnn_input *in = &rcnn_inputs[index];
-    const struct rcnn_shape shape = in->shape;
-    const struct rcnn_patch patch = in->patch;
-    for (int32_t row = 0; row < in->place.rows; row++)
-        for (int32_t slot = 0; slot < shape.channels * patch.rows * patch.columns; slot++) {
-            int32_t channel = slot / (patch.rows * patch.columns);
-            int32_t y = row * patch.stride + slot / patch.columns % patch.rows - patch.top;
-            int32_t x = slot % patch.columns - patch.left;
-            for (int32_t column = 0; column < in->place.columns; column++, x += patch.stride)
-                image[rcnn_offset(in->place, slot, row, column)] =
-                    y < 0 || y >= shape.rows || x < 0 || x >= shape.columns
-                        ? in->border[channel]
-                        : tensor[(channel * shape.rows + y) * shape.columns + x];
-        }
+    for (int32_t channel = 0; channel < in->shape.channels; channel++) {
+        uint8_t *first = image + in->offset + channel / RCNN_LANES * in->strides.block;
+        for (int32_t row = 0; row < in->shape.rows; row++)
+            for (int32_t column = 0; column < in->shape.columns; column++)
+                first[row * in->strides.row + column * in->strides.column + channel % RCNN_LANES] =
+                    *tensor++;
+    }
 }
 
 static inline void rcnn_read_output(const uint8_t *image, int index, uint8_t *tensor)

@@ -4,6 +4,8 @@ host = Host("model", registers=overlay.rcnn_core_0, allocate=pynq.allocate)
 outputs = host.run(image=pixels)
 """
 
+from __future__ import annotations
+
 import json
 import time
 from collections.abc import Callable
@@ -20,7 +22,7 @@ class Host:
     ``device_address``, ``flush()`` and ``invalidate()``.
     """
 
-    def __init__(self, folder: "str | Path", registers: Any, allocate: Callable[..., Any]) -> None:
+    def __init__(self, folder: str | Path, registers: Any, allocate: Callable[..., Any]) -> None:
         self.layout = json.loads(Path(folder, "layout.json").read_text(encoding="utf-8"))
         self._registers = registers
         if self._read("identity") != self.layout["identity"]:
@@ -67,24 +69,16 @@ class Host:
         return content.reshape(shape).transpose(1, 3, 0, 2)
 
     def _write_input(self, name: str, value: np.ndarray) -> None:
-        feeds = [feed for feed in self.layout["inputs"] if feed["name"] == name]
-        if not feeds:
+        entry = next((entry for entry in self.layout["inputs"] if entry["name"] == name), None)
+        if entry is None:
             raise ValueError(f"the model has no input called {name!r}")
-        for feed in feeds:
-            if value.dtype != np.uint8 or list(value.shape) != feed["shape"]:
-                raise ValueError(f"{name} must be uint8 of shape {feed['shape']}")
-            words, patch = self._words(feed["place"]), feed["patch"]
-            _, lanes, rows, columns = words.shape
-            stride, top, left = patch["stride"], patch["top"], patch["left"]
-            channels, height, width = value.shape
-            size = (
-                max(top + height, rows * stride + patch["rows"]),
-                max(left + width, columns * stride + patch["columns"]),
-            )
-            padded = np.tile(np.array(feed["border"], np.uint8)[:, None, None], size)
-            padded[:, top : top + height, left : left + width] = value
-            for slot, (c, y, x) in enumerate(np.ndindex(channels, patch["rows"], patch["columns"])):
-                words[divmod(slot, lanes)] = padded[c, y::stride, x::stride][:rows, :columns]
+        if value.dtype != np.uint8 or list(value.shape) != entry["shape"]:
+            raise ValueError(f"{name} must be uint8 of shape {entry['shape']}")
+        lanes, strides = self.layout["lanes"], entry["strides"]
+        for block, first in enumerate(range(0, len(value), lanes)):
+            part, offset = value[first : first + lanes], entry["offset"] + block * strides["block"]
+            steps = 1, strides["row"], strides["column"]
+            np.ndarray(part.shape, np.uint8, np.asarray(self._memory), offset, steps)[:] = part
 
     def _read_output(self, output: dict[str, Any]) -> np.ndarray:
         words = self._words(output["place"])

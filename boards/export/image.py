@@ -3,12 +3,11 @@
 from typing import Any
 
 from compiler.job import Job
-from compiler.lowering.network import Feed
 from compiler.program import Program
 from rtl.io.axi.bus import PAGE_BITS
 from rtl.io.axi.registers import REGISTERS
 
-FORMAT = 1
+FORMAT = 2
 PAGE_BYTES = 1 << PAGE_BITS
 
 
@@ -36,20 +35,15 @@ def describe(program: Program, job: Job) -> dict[str, Any]:
         "entry": job.entry,
         "lanes": job.target.core.lanes,
         "registers": {name: register.offset for name, register in REGISTERS.items()},
-        "inputs": [
-            _input(program, feed) | {"place": _place(program, name)}
-            for source in program.input_shapes
-            for name, feed in network.feeds.items()
-            if feed.source == source
-        ],
+        "inputs": [_input(program, name) for name in network.inputs],
         "outputs": [
             {
                 "name": name,
-                "shape": list(network.shapes[name]),
-                "place": _place(program, name),
-                "slots": network.layouts[name].slots.tolist(),
+                "shape": list(network.shapes[held]),
+                "place": _place(program, held),
+                "slots": network.layouts[held].slots.tolist(),
             }
-            for name in network.outputs
+            for name, held in program.outputs.items()
         ],
     }
 
@@ -64,14 +58,12 @@ def _place(program: Program, name: str) -> dict[str, int]:
     }
 
 
-def _input(program: Program, feed: Feed) -> dict[str, Any]:
-    """A plain input is described as patches of one pixel."""
-    shape = program.input_shapes[feed.source]
-    patch = {"rows": 1, "columns": 1, "stride": 1, "top": 0, "left": 0}
-    border = [0] * shape.channels
-    if patches := feed.patches:
-        op = patches.op
-        left, _, top, _ = op.padding
-        patch = dict(zip(patch, (patches.height, patches.width, op.stride, top, left), strict=True))
-        border = list(op.channel_zeros) or [op.input_zero] * shape.channels
-    return {"name": feed.source, "shape": list(shape), "patch": patch, "border": border}
+def _input(program: Program, name: str) -> dict[str, Any]:
+    """Strides in bytes, which describe plain pixels and words of channels alike."""
+    layout = program.network.layouts[name]
+    block = layout.columns * layout.lanes
+    strides = {"row": layout.blocks * block, "block": block, "column": layout.lanes}
+    if picture := program.pictures.get(name):
+        strides = {"row": picture.row_bytes, "block": 0, "column": picture.channels}
+    shape, offset = list(program.input_shapes[name]), program.addresses[name]
+    return {"name": name, "shape": shape, "offset": offset, "strides": strides}

@@ -1,24 +1,26 @@
 """Ops that run on the depthwise engine."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import product
+from typing import Any
 
 import torch
 
-from compiler.errors import UserError
 from compiler.graph import Op, Shape
-from compiler.lowering.diagonal import DiagonalAverageStep, DiagonalStep
-from compiler.lowering.layout import Layout, Region, Runs, ceil_div, cut
-from compiler.lowering.pointwise import fold_output
+from compiler.lowering.banded import DiagonalAverageStep, diagonal_step
+from compiler.lowering.finish import Finish, fold_output
+from compiler.lowering.layout import Layout, Operand, Region, Runs, ceil_div, cut
 from compiler.lowering.step import Command, Places, Step
-from compiler.lowering.window import MAX_SIDE, Window
+from compiler.lowering.window import MAX_SIDE, MAX_STEP, Axis, Window
 from compiler.ops.convolution import Depthwise, GlobalAverage
 from rtl.config import CoreConfig
+from rtl.depthwise.engine import CURVE_UNITS
 from rtl.isa.convolution import DEPTHWISE, DEPTHWISE_CHANNEL, DEPTHWISE_STEPS, DEPTHWISE_TAPS
-from rtl.isa.encoding import Fields
 from rtl.isa.header import Engine
+from rtl.isa.operands import ADDRESS_BITS
 
 CHANNEL_WORDS = DEPTHWISE_CHANNEL.size // 8
 BLOCK_GAP = 4
@@ -26,15 +28,18 @@ BANK_CONFLICTS = 1.05
 
 
 def kernel_steps(window: Window) -> int:
-    return window.kernel_rows * ceil_div(window.kernel_columns, DEPTHWISE_TAPS)
+    return window.rows.kernel * ceil_div(window.columns.kernel, DEPTHWISE_TAPS)
 
 
 def depthwise_step(
     op: Depthwise, sources: Sequence[Layout], shape: Shape, core: CoreConfig
 ) -> Step:
-    fits = kernel_steps(Window.of(op, sources[0])) <= DEPTHWISE_STEPS
+    window = Window.of(op, sources[0])
+    along = window.columns
+    fits = kernel_steps(window) <= DEPTHWISE_STEPS and not window.is_oversize
+    fits &= _phases(along)[1] <= 2 and _tap_groups(along) <= MAX_STEP
     fits &= Engine.DEPTHWISE in core.engines
-    return (DepthwiseStep if fits else DiagonalStep)(op, sources, shape, core)
+    return (DepthwiseStep if fits else diagonal_step)(op, sources, shape, core)
 
 
 def average_step(
@@ -44,23 +49,58 @@ def average_step(
     return step(op, sources, shape, core)
 
 
-def channel_words(bias: torch.Tensor, shift: torch.Tensor, zero: int) -> torch.Tensor:
-    """The constants of (blocks, lanes) channels, as [block][byte][lane]."""
-    fields = fold_output(bias, shift, zero) % (1 << DEPTHWISE_CHANNEL["bias"].width)
+def channel_words(bias: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
+    """The bytes of each block's channel words."""
+    fields = bias % (1 << DEPTHWISE_CHANNEL["bias"].width)
     fields |= shift << DEPTHWISE_CHANNEL["shift"].offset
-    return fields[..., None].view(torch.int8)[..., :CHANNEL_WORDS].transpose(1, 2)
+    return fields[..., None].view(torch.int8)[..., :CHANNEL_WORDS].transpose(1, 2).flatten(1)
 
 
-def engine_cycles(window: Window, rows: int, columns: int, blocks: int) -> int:
-    row = ((columns - 1) * window.stride + DEPTHWISE_TAPS) * kernel_steps(window)
-    loading = window.kernel_rows * window.kernel_columns + CHANNEL_WORDS + BLOCK_GAP
-    return round(blocks * (loading + rows * row) * BANK_CONFLICTS)
+def uniform_constants(blocks: int, lanes: int, weight: int | None, shift: int, zero: int) -> bytes:
+    """Constants for channels that are all alike, with no weights if ``weight`` is None."""
+    shifts = torch.full((blocks, lanes), shift)
+    weights = b"" if weight is None else bytes([weight]) * shifts.numel()
+    return weights + channel_words(fold_output(0 * shifts, shifts, zero), shifts).numpy().tobytes()
+
+
+def _phases(along: Axis) -> tuple[int, int]:
+    """A sweep visits columns a dilation apart: how many it takes, and the stride within one."""
+    common = math.gcd(along.stride, along.dilation)
+    return along.dilation // common, along.stride // common
+
+
+def _tap_groups(along: Axis) -> int:
+    """The columns between the groups of taps that the engine multiplies at once."""
+    return DEPTHWISE_TAPS * along.dilation if along.kernel > DEPTHWISE_TAPS else 0
+
+
+def sweeps(
+    window: Window, source: Operand, rows: range, block: int, columns: range
+) -> Iterator[tuple[range, dict[str, Any]]]:
+    """The output columns of each command that these outputs take, and its fields for reading."""
+    along = window.columns
+    phases, stride = _phases(along)
+    for piece, phase in product(cut(columns, MAX_SIDE // 2), range(phases)):
+        if part := piece[phase::phases]:
+            fields: dict[str, Any] = window.fields(source, rows, block, part)
+            step = along.dilation if stride else 0
+            fields["window"] |= {"column_step": step, "column_dilation": _tap_groups(along)}
+            yield part, fields | {"alternate": stride == 2, "target_step": phases}
+
+
+def engine_cycles(window: Window, rows: float, columns: int, blocks: int, least: int = 1) -> int:
+    """``least`` is the fewest cycles for each output word."""
+    phases, stride = _phases(window.columns)
+    phases, stride = min(phases, columns), max(stride, 1)
+    row = ((columns - phases) * stride + phases * DEPTHWISE_TAPS) * kernel_steps(window)
+    loading = phases * (window.taps + CHANNEL_WORDS + BLOCK_GAP)
+    return round(blocks * (loading + rows * max(row * BANK_CONFLICTS, columns * least)))
 
 
 class ChannelStep(Step):
     """Each block of the result comes from the same block of the source.
 
-    The constants are every block's weights, then every block's channel words.
+    The constants are every block's weights, a curve's knots, and every block's channel words.
     """
 
     engine = Engine.DEPTHWISE
@@ -72,36 +112,41 @@ class ChannelStep(Step):
         super().__init__(op, sources, shape, core)
         self.result = replace(sources[0], rows=shape.rows, columns=shape.columns)
         self.block_step = 1
-        self.window = Window(source=sources[0])
-        self.weight_words = 1
+        self.window = Window.single(sources[0])
+        self.weight_words, self.knot_words, self.channel_words = 1, 0, CHANNEL_WORDS
 
     def needs(self, tile: Region) -> Sequence[Region]:
         return [Region(self.window.source_rows(tile.rows), tile.blocks)]
 
     @cached_property
     def constant_words(self) -> int:
-        return self.result.blocks * (self.weight_words + CHANNEL_WORDS)
+        return self.knot_words + self.result.blocks * (self.weight_words + self.channel_words)
 
     def constant_runs(self, blocks: range) -> tuple[Runs, ...]:
         if len(blocks) == self.result.blocks:
             return (Runs(0, self.constant_words),)
-        channels = self.result.blocks * self.weight_words + blocks.start * CHANNEL_WORDS
+        knots = Runs(self.result.blocks * self.weight_words, self.knot_words)
+        first = knots.start + knots.words + blocks.start * self.channel_words
         weights = Runs(blocks.start * self.weight_words, len(blocks) * self.weight_words)
-        rest = Runs(channels, len(blocks) * CHANNEL_WORDS)
-        return (weights, rest) if self.weight_words else (rest,)
+        channels = Runs(first, len(blocks) * self.channel_words)
+        return tuple(runs for runs in (weights, knots, channels) if runs.words)
 
     def cycles(self, tile: Region) -> int:
+        least = self.core.lanes // CURVE_UNITS if self.knot_words else 1
         rows, blocks = len(tile.rows), len(tile.blocks)
-        return engine_cycles(self.window, rows, self.result.columns, blocks)
+        return engine_cycles(self.window, rows, self.result.columns, blocks, least)
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        for columns in cut(range(self.result.columns), MAX_SIDE // 2):
-            yield Command(DEPTHWISE, self._fields(tile, columns, places))
+        return self._commands(tile, range(self.result.columns), places)
 
-    def _fields(self, tile: Region, columns: range, places: Places) -> dict[str, object]:
+    def _commands(self, tile: Region, columns: range, places: Places) -> Iterator[Command]:
+        rows, block = tile.rows, tile.blocks.start
+        for part, fields in sweeps(self.window, places.sources[0], rows, block, columns):
+            fields["target"] = places.target.view(rows.start, block, part.start)
+            yield Command(DEPTHWISE, fields | self._fields(tile, places))
+
+    def _fields(self, tile: Region, places: Places) -> dict[str, object]:
         return {
-            **self.window.fields(places.sources[0], tile.rows, tile.blocks.start, columns),
-            "target": places.target.view(tile.rows.start, tile.blocks.start, columns.start),
             "weights": places.constants,
             "channels": places.constants + len(tile.blocks) * self.weight_words,
             "blocks": len(tile.blocks),
@@ -109,12 +154,9 @@ class ChannelStep(Step):
             "clamp": {"low": self.op.low, "high": self.op.high},
         }
 
-
-def _uniform(layout: Layout, weight: int | None, shift: int, zero: int) -> bytes:
-    """Constants for channels that are all alike, with no weights if ``weight`` is None."""
-    bias = torch.zeros((layout.blocks, layout.lanes), dtype=torch.long)
-    weights = b"" if weight is None else bytes([weight]) * bias.numel()
-    return weights + channel_words(bias, bias + shift, zero).numpy().tobytes()
+    def _uniform(self, weight: int | None, shift: int) -> bytes:
+        lanes, zero = self.core.lanes, self.op.output_zero
+        return uniform_constants(self.result.blocks, lanes, weight, shift, zero)
 
 
 class DepthwiseStep(ChannelStep):
@@ -124,17 +166,22 @@ class DepthwiseStep(ChannelStep):
         super().__init__(op, sources, shape, core)
         self.window = Window.of(op, sources[0])
         self.window.check(self.name)
-        self.weight_words = self.window.kernel_rows * self.window.kernel_columns
+        self.finish = Finish(op, self.result, op.output_zero, core)
+        self.weight_words, self.knot_words = self.window.taps, self.finish.knot_words
+        self.channel_words += self.finish.shift_words
         if core.scratchpad_banks > 1:
             # The engine walks down the kernel. If each read is an odd number of banks from the
             # last, it settles between the array's reads and never meets them.
-            self.stride_parity = ceil_div(self.window.kernel_columns, DEPTHWISE_TAPS) % 2
+            self.stride_parity = ceil_div(self.window.columns.kernel, DEPTHWISE_TAPS) % 2
 
     def constants(self) -> bytes:
-        op, spread = self.op, self.result.spread
-        weights = spread(op.weight.flatten(1)).transpose(1, 2)
-        channels = channel_words(spread(op.bias.long()), spread(op.shift.long()), op.output_zero)
-        return weights.numpy().tobytes() + channels.numpy().tobytes()
+        finish = self.finish
+        weights = self.result.spread(self.op.weight.flatten(1)).transpose(1, 2)
+        channels = torch.cat([finish.shifts(), channel_words(*finish.channels())], 1)
+        return b"".join(part.numpy().tobytes() for part in (weights, finish.knots(), channels))
+
+    def _fields(self, tile: Region, places: Places) -> dict[str, object]:
+        return {**super()._fields(tile, places), **self.finish.fields()}
 
 
 class ScaleStep(ChannelStep):
@@ -150,11 +197,11 @@ class ScaleStep(ChannelStep):
         return [tile, Region(range(1), tile.blocks)]
 
     def constants(self) -> bytes:
-        return _uniform(self.result, None, self.op.shift, self.op.output_zero)
+        return self._uniform(None, self.op.shift)
 
-    def _fields(self, tile: Region, columns: range, places: Places) -> dict[str, object]:
+    def _fields(self, tile: Region, places: Places) -> dict[str, object]:
         gate = places.sources[1].address(0, tile.blocks.start)
-        return super()._fields(tile, columns, places) | {"weights": gate}
+        return super()._fields(tile, places) | {"weights": gate}
 
 
 class AverageStep(ChannelStep):
@@ -164,54 +211,61 @@ class AverageStep(ChannelStep):
         return [Region(range(self.sources[0].rows), tile.blocks)]
 
     def constants(self) -> bytes:
-        weight, shift = self.op.multiplier(self.sources[0].shape)
-        return _uniform(self.result, weight, shift, self.op.output_zero)
+        return self._uniform(*self.op.multiplier(self.sources[0].shape))
 
     def cycles(self, tile: Region) -> int:
         source = self.sources[0]
         return engine_cycles(self.window, source.rows, source.columns, len(tile.blocks))
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        fields = self._fields(self.needs(tile)[0], range(self.sources[0].columns), places)
-        yield Command(DEPTHWISE, fields | {"reduce": 1})
+        source, block = self.sources[0], tile.blocks.start
+        whole = range(source.rows), block, range(source.columns)
+        fields = {**self.window.fields(places.sources[0], *whole), **self._fields(tile, places)}
+        yield Command(DEPTHWISE, fields | {"target": places.target.view(0, block), "reduce": 1})
 
 
-class ConcatStep(Step):
-    """Copies whole blocks, so each input's unused lanes stay as gaps among the channels."""
+class ProductStep(Step):
+    """A command for each row. One kernel row lies on the gate, and the other on the map."""
 
     engine = Engine.DEPTHWISE
     splits_rows = True
-    any_order = True
+    allows_gaps = True
 
     def __init__(self, op: Op, sources: Sequence[Layout], shape: Shape, core: CoreConfig) -> None:
         super().__init__(op, sources, shape, core)
-        if len({(source.rows, source.columns) for source in sources}) > 1:
-            raise UserError(f"{op.name}: the maps that it joins differ in size")
-        *self.starts, blocks = accumulate((source.blocks for source in sources), initial=0)
-        slots = [
-            s.slots + start * core.lanes for s, start in zip(sources, self.starts, strict=True)
-        ]
-        self.result = replace(self.result, blocks=blocks, slots=torch.cat(slots))
+        self.block_step = 1
 
     def needs(self, tile: Region) -> Sequence[Region]:
-        return [Region(tile.rows, range(source.blocks)) for source in self.sources]
+        return [tile, tile]
 
     def constants(self) -> bytes:
-        return _uniform(self.result, 1, 0, 0)
+        weights, lanes = 2 * DEPTHWISE_TAPS, self.core.lanes
+        channels = uniform_constants(1, lanes, None, self.op.shift, self.op.output_zero)
+        return bytes(weights * lanes) + channels
 
     def cycles(self, tile: Region) -> int:
-        window, result = Window(source=self.result), self.result
-        return engine_cycles(window, len(tile.rows), result.columns, result.blocks)
+        words = len(tile.blocks) * self.result.columns
+        return len(tile.rows) * engine_cycles(self._window(words), 1, words, 1)
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        columns = range(self.result.columns)
-        for source, operand, start in zip(self.sources, places.sources, self.starts, strict=True):
-            fields: Fields = {
-                **Window(source=source).fields(operand, tile.rows, 0, columns),
-                "target": places.target.view(tile.rows.start, start),
-                "weights": places.constants,
-                "channels": places.constants + self.result.blocks,
-                "blocks": source.blocks,
-                "clamp": {"low": 0, "high": 255},
-            }
-            yield Command(DEPTHWISE, fields)
+        op, words = self.op, range(len(tile.blocks) * self.result.columns)
+        for row in tile.rows:
+            source, gate, target = (
+                operand.address(row, tile.blocks.start)
+                for operand in (*places.sources, places.target)
+            )
+            pair = Operand(gate, Region(range(2), range(1)), (source - gate) % (1 << ADDRESS_BITS))
+            for part, fields in sweeps(self._window(len(words)), pair, range(1), 0, words):
+                fields |= {
+                    "target": {"address": target + part.start},
+                    "weights": places.constants,
+                    "channels": places.constants + 2 * DEPTHWISE_TAPS,
+                    "blocks": 1,
+                    "zero": op.input_zero,
+                    "clamp": {"low": op.low, "high": op.high},
+                    "product": 1,
+                }
+                yield Command(DEPTHWISE, fields)
+
+    def _window(self, words: int) -> Window:
+        return Window(Axis(2, 2), Axis(words, DEPTHWISE_TAPS, padding=DEPTHWISE_TAPS - 1))

@@ -1,6 +1,7 @@
 """How a value's bytes are arranged in words, and where those words lie on chip."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -89,6 +90,15 @@ class Layout:
     @property
     def is_dense(self) -> bool:
         return torch.equal(self.slots, torch.arange(len(self.slots)))
+
+    @cached_property
+    def used(self) -> range:
+        """The blocks from the first that has a channel to the last."""
+        return range(int(self.slots.min()) // self.lanes, int(self.slots.max()) // self.lanes + 1)
+
+    def trimmed(self) -> "Layout":
+        """The layout of the ``used`` blocks alone."""
+        return replace(self, blocks=len(self.used), slots=self.slots - self.used.start * self.lanes)
 
     def spread(self, channels: torch.Tensor) -> torch.Tensor:
         """Turn a leading axis of channels into (blocks, lanes), with zeros in unused lanes."""

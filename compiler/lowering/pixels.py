@@ -1,82 +1,156 @@
-"""How the host arranges a picture for the first convolution. It moves bytes and does no sums."""
+"""How a picture lies in external memory, and the words that the load engine makes of it."""
 
 from dataclasses import dataclass, replace
-from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch.nn import functional
 
 from compiler.graph import Shape
-from compiler.lowering.layout import ceil_div
+from compiler.lowering.layout import Layout, ceil_div
+from compiler.lowering.window import Axis, Window
 from compiler.ops.convolution import Conv
+from rtl.isa.encoding import Fields
+from rtl.isa.transfer import BEAT_BYTES, PICTURE
 
-FEW_CHANNELS = 4
-
-
-def wants_patches(op: Conv) -> bool:
-    """Whether a convolution that reads a graph's input cannot, or should not, read it as it is."""
-    return bool(op.channel_zeros) or op.stride > 2 or op.weight.shape[1] <= FEW_CHANNELS
+MAX_CHANNELS = PICTURE["border"].shape.length
+"""An input of no more channels than this is a picture."""
 
 
-@dataclass(frozen=True)
+class Picture(NamedTuple):
+    """Plain rows of pixels, with channels interleaved. Each row is padded to whole beats."""
+
+    channels: int
+    rows: int
+    columns: int
+
+    @property
+    def row_bytes(self) -> int:
+        return ceil_div(self.columns * self.channels, BEAT_BYTES) * BEAT_BYTES
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.row_bytes
+
+    def pack(self, value: torch.Tensor) -> bytes:
+        """``value`` is (channels, rows, columns)."""
+        rows = value.permute(1, 2, 0).flatten(1)
+        return functional.pad(rows, (0, self.row_bytes - rows.shape[1])).numpy().tobytes()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Patches:
-    """The input as one patch of pixels for each stride, which fills lanes that would be idle.
+    """A value whose words each hold a run of a picture's pixels, filling lanes that would idle.
 
-    The border is filled with the zero points, so the convolution needs no padding or stride.
+    The picture has a border around it. Runs start ``pitch`` pixels apart, and so may overlap.
     """
 
-    op: Conv
-    height: int
-    width: int
+    source: str
+    picture: Picture
+    lanes: int
+    rows: int
+    columns: int
+    pitch: int = 1
+    top: int = 0
+    left: int = 0
+    border: tuple[int, ...] = (0,)
+    """For each channel, or for all."""
+    dense: bool = False
+    """Whether only each run's first pixel is wanted, in the lowest lanes."""
 
-    @classmethod
-    def best(cls, op: Conv, lanes: int) -> "Patches":
-        """The fewest words to load, and then the fewest cycles."""
-        _, channels, *kernel = op.weight.shape
+    @property
+    def unit(self) -> int:
+        """The bytes that the load engine moves in a cycle."""
+        return 3 if self.picture.channels == 3 and not self.dense else 1
 
-        def cost(size: tuple[int, ...]) -> tuple[int, int]:
-            positions = ceil_div(kernel[0], size[0]) * ceil_div(kernel[1], size[1])
-            return ceil_div(channels * size[0] * size[1], lanes), positions
+    @property
+    def row_units(self) -> int:
+        return self.lanes // self.unit + (self.columns - 1) * self._units(self.pitch)
 
-        # A patch either tiles the picture or spans the whole kernel.
-        return cls(op, *min(product(*((min(op.stride, k), k) for k in kernel)), key=cost))
-
-    def convolution(self, source: str) -> Conv:
-        """The same layer, reading the patches under the name ``source``."""
-        op = self.op
-        _, _, rows, columns = op.weight.shape
-        weight = functional.pad(op.weight, (0, -columns % self.width, 0, -rows % self.height))
-        weight = weight.unflatten(3, (-1, self.width)).unflatten(2, (-1, self.height))
-        offsets = (op.weight.long().sum((2, 3)) * self._zeros()).sum(1)
-        return replace(
-            op,
-            inputs=(source, *op.inputs[1:]),
-            weight=weight.permute(0, 1, 3, 5, 2, 4).flatten(1, 3),
-            bias=op.bias - offsets,
-            stride=1,
-            padding=(0, 0, 0, 0),
-            input_zero=0,
-            channel_zeros=(),
+    @property
+    def layout(self) -> Layout:
+        used = (
+            range(self.picture.channels)
+            if self.dense
+            else range(self.lanes % self.unit, self.lanes)
         )
+        slots = torch.tensor(used)
+        return Layout(rows=self.rows, blocks=1, columns=self.columns, lanes=self.lanes, slots=slots)
 
-    def shape(self, source: Shape) -> Shape:
-        _, rows, columns = self.op.shape(source)
-        return Shape(
-            source.channels * self.height * self.width,
-            rows + ceil_div(self.op.weight.shape[2], self.height) - 1,
-            columns + ceil_div(self.op.weight.shape[3], self.width) - 1,
-        )
+    @property
+    def real_rows(self) -> range:
+        return range(self.top, self.top + self.picture.rows)
+
+    def fields(self, *, blank: bool) -> Fields:
+        """The ``PICTURE`` of a load of real rows, or of ``blank`` ones from the border."""
+        first = self._units(self.left)
+        count = min(self._units(self.picture.columns), self.row_units - first)
+        border = bytes(self.border * MAX_CHANNELS)[:MAX_CHANNELS]
+        return {
+            "used": 1,
+            "triple": self.unit == 3,
+            "blank": blank or count <= 0,
+            "pitch": self._units(self.pitch),
+            "phase": ((1 - first) * self.unit - 1) % BEAT_BYTES,
+            "first": first,
+            "last": max(first + count - 1, 0),
+            "units": self.row_units,
+            "beats": ceil_div(max(count, 0) * self.unit, BEAT_BYTES),
+            "border": int.from_bytes(border, "little"),
+        }
 
     def arrange(self, value: torch.Tensor) -> torch.Tensor:
-        stride, (left, _, top, _) = self.op.stride, self.op.padding
-        channels, rows, columns = self.shape(Shape(*value.shape))
-        size = (rows - 1) * stride + self.height, (columns - 1) * stride + self.width
-        padded = self._zeros().to(torch.uint8).view(-1, 1, 1).repeat(1, *size)
-        inside = padded[:, top : top + value.shape[1], left : left + value.shape[2]]
+        """The result, as (channels, rows, columns), for a test bench that has no load engine."""
+        span = len(self.layout.slots) // len(value)
+        size = self.rows, (self.columns - 1) * self.pitch + span
+        padded = (
+            torch.tensor(self.border, dtype=torch.uint8)
+            .view(-1, 1, 1)
+            .expand(len(value), *size)
+            .clone()
+        )
+        inside = padded[:, self.top :, self.left :][:, : value.shape[1], : value.shape[2]]
         inside.copy_(value[:, : inside.shape[1], : inside.shape[2]])
-        patches = padded.unfold(1, self.height, stride).unfold(2, self.width, stride)
-        return patches.permute(0, 3, 4, 1, 2).reshape(channels, rows, columns)
+        return padded.unfold(2, span, self.pitch).permute(3, 0, 1, 2).flatten(0, 1)
 
-    def _zeros(self) -> torch.Tensor:
-        zeros = self.op.channel_zeros or (self.op.input_zero,)
-        return torch.tensor(zeros).expand(self.op.weight.shape[1])
+    def _units(self, pixels: int) -> int:
+        return pixels * self.picture.channels // self.unit
+
+
+def read_patches(op: Conv, picture: Picture, lanes: int) -> tuple[Patches, Conv, Window]:
+    """A convolution of a picture, as one of patches that has the same result."""
+    _, rows, columns = op.shape(Shape(*picture))
+    weight = op.weight.new_zeros((*op.weight.shape[:3], (op.weight.shape[3] - 1) * op.dilation + 1))
+    weight[..., :: op.dilation] = op.weight
+    span, width = lanes // picture.channels, weight.shape[3]
+    stride = span if columns == 1 and width > span else op.stride
+
+    def taps(pitch: int) -> int:
+        return ceil_div(max(width - span, 0), span - span % pitch) + 1
+
+    pitch = min((n for n in range(span, 0, -1) if stride % n == 0), key=taps)
+    down = Axis(0, weight.shape[2], op.stride, op.dilation).simplified(rows)
+    along = Axis(0, taps(pitch), stride // pitch, span // pitch).simplified(columns)
+    patches = Patches(
+        source=op.inputs[0],
+        picture=picture,
+        lanes=lanes,
+        rows=len(down.under(range(rows))),
+        columns=len(along.under(range(columns))),
+        pitch=pitch,
+        top=op.padding[2],
+        left=op.padding[0],
+        border=op.channel_zeros or (op.input_zero,),
+    )
+
+    # Where runs overlap, a kernel column is taken from the last run that holds it.
+    reach = span - span % pitch
+    tap = (torch.arange(width) // reach).clamp(max=along.kernel - 1)
+    spread = weight.new_zeros((len(weight), span, *weight.shape[1:3], along.kernel))
+    spread[:, torch.arange(width) - tap * reach, :, :, tap] = weight.permute(3, 0, 1, 2)
+    offsets = (weight.long().sum((2, 3)) * torch.tensor(patches.border)).sum(1)
+    lowered = replace(
+        op, weight=spread.flatten(1, 2), bias=op.bias - offsets, input_zero=0, channel_zeros=()
+    )
+    window = Window(down._replace(cells=patches.rows), along._replace(cells=patches.columns))
+    return patches, lowered, window

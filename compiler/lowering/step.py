@@ -9,6 +9,7 @@ from amaranth.lib import data
 
 from compiler.graph import Shape
 from compiler.lowering.layout import Layout, Operand, Region, Runs, ceil_div
+from compiler.lowering.window import MAX_SIDE
 from rtl.config import CoreConfig
 from rtl.isa.encoding import Fields
 from rtl.isa.header import Engine
@@ -59,6 +60,8 @@ class Step(ABC):
         self.result = Layout.dense(shape, core.lanes)
         self.block_step = 0
         """A tile's blocks start and end at multiples of this; 0 if it must have them all."""
+        self.most_blocks = MAX_SIDE
+        """In one tile, if it may be split."""
         self.workspace_words = 0
         """Scratch space, which holds noise at the start of each tile."""
         self.shared_words = 0

@@ -14,10 +14,15 @@ from golden.depthwise import depthwise
 from golden.pointwise import pointwise, upsample
 from golden.requantise import activate, requantise
 from rtl.isa.convolution import DEPTHWISE_CHANNEL, POINTWISE_CHANNEL
-from rtl.isa.operands import SHIFT_BITS
+from rtl.isa.operands import CURVE_SEGMENTS, CURVE_SHIFT_BITS, KNOT_BITS, RISE_BITS, SHIFT_BITS
 
 MAX_SHIFT = (1 << SHIFT_BITS) - 1
 MAX_RESIDUAL_SHIFT = 2
+MAX_CURVE_SHIFT = (1 << CURVE_SHIFT_BITS) - 1
+
+
+def _fits(numbers: torch.Tensor, bits: int) -> bool:
+    return -(1 << bits - 1) <= int(numbers.min()) and int(numbers.max()) < 1 << bits - 1
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,6 +62,22 @@ class Kernel(Requantised):
     curve_shift: torch.Tensor | None = None
     """uint8, for each output channel: the shift from the curve's result to the output."""
 
+    def __post_init__(self) -> None:
+        knots, shift = self.curve, self.curve_shift
+        if knots is None and shift is None:
+            return
+        if knots is None or shift is None or knots.shape != (CURVE_SEGMENTS + 1,):
+            raise UserError(f"{self.name}: a curve has {CURVE_SEGMENTS + 1} knots, and shifts")
+        if not (_fits(knots, KNOT_BITS) and _fits(knots.long().diff(), RISE_BITS)):
+            raise UserError(f"{self.name}: its activation's curve is too high or too steep")
+        if (
+            shift.shape != self.shift.shape
+            or not 0 <= shift.min() <= shift.max() <= MAX_CURVE_SHIFT
+        ):
+            raise UserError(
+                f"{self.name}: each channel needs a curve shift of 0 to {MAX_CURVE_SHIFT}"
+            )
+
     def shape(self, *inputs: Shape) -> Shape:
         channels = len(self.weight)
         kernel_rows, kernel_columns = ((n - 1) * self.dilation + 1 for n in self.weight.shape[2:])
@@ -93,6 +114,7 @@ class Conv(Kernel):
     """Whether the residual is half the size, and is doubled by nearest neighbour."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._check_sums(self._largest_sum(), POINTWISE_CHANNEL["bias"].width)
 
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
@@ -117,6 +139,7 @@ class Conv(Kernel):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Depthwise(Kernel):
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._check_sums(self._largest_sum(), DEPTHWISE_CHANNEL["bias"].width)
 
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:

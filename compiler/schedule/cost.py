@@ -64,7 +64,7 @@ def estimate(group: Group) -> Cost | None:
         layout = group.layouts[name]
         words = group.context.words(name, group.ring_rows(name, bands), layout.blocks)
         if name in group.entering or name in group.leaving:
-            cost.passages[name] = Passage(words, layout.words * group.context.port.word_cycles)
+            cost.passages[name] = Passage(words, layout.words * group.context.word_cycles(name))
         else:
             cost.words += words
     return cost
@@ -119,6 +119,7 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
                 sizes = [group.context.words(name, *map(len, need)) for need in needs]
                 words = max(sizes, default=0)
                 moved = sum(sizes) * scale * share * (len(parts) if index == 0 else 1)
-                cost.passages[name] = Passage(words * group.copies(words), moved * port.word_cycles)
+                moved *= group.context.word_cycles(name)
+                cost.passages[name] = Passage(words * group.copies(words), moved)
     cost.busy.update(busy)
     cost.in_turn += _pipelined(max(busy.values()), sum(busy.values()), slices)

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from compiler.lowering.layout import Region, ceil_div
+from compiler.lowering.layout import Region, ceil_div, cut
 from compiler.lowering.network import Network
 from compiler.lowering.partial import Splitter
 from compiler.lowering.step import Step
@@ -79,15 +79,22 @@ class Context:
         """The space that part of a value takes on chip."""
         return rows * (blocks * self.network.layouts[name].columns + self.gap(name, blocks))
 
+    def word_cycles(self, name: str) -> float:
+        """The port's time to move one word of a value."""
+        if patches := self.network.patches.get(name):
+            return self.port.picture(patches, 1) / patches.columns
+        return self.port.word_cycles
+
     def _follows(self, index: int) -> bool:
         step, before = self.network.steps[index], self.network.steps[index - 1]
+        blocks = cut(range(step.result.blocks), 1)
         return (
             self.network.readers[before.name] == [index]
             and before.name not in self.network.outputs
             and step.inputs[0] == before.name
             and step.block_step == before.block_step == 1
             and step.result.blocks == before.result.blocks > 1
-            and step.needs(Region(range(1), range(1)))[0].blocks == range(1)
+            and all(step.needs(Region(range(1), b))[0].blocks == b for b in blocks)
         )
 
 
@@ -188,8 +195,13 @@ class Group:
             if not parts[-1] or (step.splits_rows and heights[step.name] > MAX_SIDE):
                 return None
             if step.name not in self.threaded:
-                whole = all(part[0] is s for s, part in zip(steps, parts, strict=True))
-                chains.append(Chain(steps, parts, self._width(steps, heights) if whole else 1))
+                if all(part[0] is s for s, part in zip(steps, parts, strict=True)):
+                    width = self._width(steps, heights)
+                elif streamed and not self.tiling.lean:
+                    width = self.context.splitter.width(parts[0], heights[step.name])
+                else:
+                    width = 1
+                chains.append(Chain(steps, parts, width))
                 steps, parts = [], []
         return chains
 
@@ -212,7 +224,7 @@ class Group:
             )
             count = max(count, math.sqrt(others / (SLICE_BYTES * context.port.byte_cycles)))
         units = math.ceil(blocks / unit / max(count, 1))
-        return min(units, MAX_SIDE // unit) * unit
+        return min(units, min(step.most_blocks for step in steps) // unit) * unit
 
     @cached_property
     def sliced(self) -> set[str]:

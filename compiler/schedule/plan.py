@@ -106,7 +106,7 @@ def _fit(context: Context) -> Unroller:
 def _check_size(network: Network, target: Target, needed: int) -> None:
     if needed <= target.memory.size_bytes:
         return
-    sizes = {name: network.layouts[name].words for name in network.feeds}
+    sizes = {name: network.ends[name] // target.core.lanes for name in network.inputs}
     sizes |= {step.name: step.constant_words + step.result.words for step in network.steps}
     largest = max(sizes, key=sizes.__getitem__)
     raise UserError(

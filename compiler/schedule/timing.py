@@ -1,5 +1,6 @@
 """How long memory and the hand-over between engines take."""
 
+from compiler.lowering.pixels import Patches
 from rtl.config import Target
 from rtl.isa.header import Engine
 from rtl.isa.transfer import BEAT_BYTES
@@ -27,3 +28,8 @@ class Port:
 
     def transfer(self, words: int, runs: int) -> int:
         return round(words * runs * self.word_cycles) + runs * self.run_cycles + TRANSFER_GAP
+
+    def picture(self, patches: Patches, rows: int) -> int:
+        """The longer of reading these rows and of making their words."""
+        row = max(patches.picture.row_bytes * self.byte_cycles + self.run_cycles, patches.row_units)
+        return round(rows * row) + TRANSFER_GAP

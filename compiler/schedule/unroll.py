@@ -1,14 +1,16 @@
 """Unrolling the chosen groups into tasks, in an order that is right if they run one by one."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise, starmap
 
 from compiler.lowering.layout import NOTHING, Region, Runs, cut
 from compiler.lowering.step import Command, Places, Step
 from compiler.schedule.group import Chain, Context
 from compiler.schedule.partition import Choice
 from compiler.schedule.tasks import Access, Buffer, Holding, Task
+from compiler.schedule.transfers import load_patches, transfer
 from rtl.isa.header import Engine
-from rtl.isa.transfer import BEAT_BYTES, TRANSFER
 
 
 class DoesNotFitError(Exception):
@@ -31,10 +33,11 @@ class Unroller:
             for step in network.steps
         }
         loaded = [n for c in choices for n in c.group.entering if n not in c.kept]
-        layouts = {n: network.layouts[n] for n in (*network.feeds, *network.outputs, *loaded)}
+        layouts = {n: network.layouts[n] for n in (*network.inputs, *network.outputs, *loaded)}
         self.stored = {
             name: Holding(Buffer(layout.words, external=True), layout.whole, layout.columns)
             for name, layout in layouts.items()
+            if name in network.pictures or name not in network.patches
         }
         """The values that have a place in external memory."""
         self._chip: dict[str, Holding] = {}
@@ -127,8 +130,8 @@ class Unroller:
             addresses = constants.address, workspace.address, shared.address
             return step.commands(tile, Places(operands, target.operand(), *addresses))
 
-        partial = not (step.opens and step.closes)
-        self._add(Task(step.engine, step.name, step.cycles(tile), reads, writes, commands, partial))
+        split = not (step.opens and step.closes)
+        self._add(Task(step.engine, step.name, step.cycles(tile), reads, writes, commands, split))
 
     def _load_constants(self, step: Step, blocks: range) -> Buffer:
         pieces = step.constant_runs(blocks)
@@ -149,22 +152,26 @@ class Unroller:
         most = max(self._context.chunk // (len(region.blocks) * chip.columns), 1)
         for rows in chip.unwrapped(region.rows, 1 if chip.gap else most):
             piece = Region(rows, region.blocks)
-            self._transfer(engine, layer, self.stored[name].access(piece), chip.access(piece))
+            if name in self._context.network.patches:
+                self._unpack(name, rows, layer)
+            else:
+                self._transfer(engine, layer, self.stored[name].access(piece), chip.access(piece))
+
+    def _unpack(self, name: str, rows: range, layer: str) -> None:
+        """Load these rows of a value that is made from a picture."""
+        patches, port = self._context.network.patches[name], self._context.port
+        memory, real = self.stored[patches.source].buffer, patches.real_rows
+        edges = sorted({rows.start, rows.stop, *(n for n in (real.start, real.stop) if n in rows)})
+        for part in starmap(range, pairwise(edges)):
+            chip = self._chip[name].access(Region(part, range(1)))
+            commands = partial(load_patches, patches, part, memory, chip)
+            self._add(
+                Task(Engine.LOAD, layer, port.picture(patches, len(part)), [], [chip], commands)
+            )
 
     def _transfer(self, engine: Engine, layer: str, memory: Access, chip: Access) -> None:
-        beats = self._context.network.core.lanes // BEAT_BYTES
-        _, words, runs, stride = memory.runs
-
-        def commands() -> list[Command]:
-            fields = {
-                "memory_address": memory.address * beats,
-                "memory_stride": stride * beats if runs > 1 else 0,
-                "scratchpad_address": chip.address,
-                "words": words,
-                "runs": runs,
-            }
-            return [Command(TRANSFER, fields)]
-
+        _, words, runs, _ = memory.runs
+        commands = partial(transfer, self._context.network.core.lanes, memory, chip)
         source, target = (memory, chip) if engine is Engine.LOAD else (chip, memory)
         cycles = self._context.port.transfer(words, runs)
         self._add(Task(engine, layer, cycles, [source], [target], commands))

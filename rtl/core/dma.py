@@ -2,37 +2,43 @@
 
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal
+from amaranth.hdl import Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.core.unpacker import Unpacker
 from rtl.isa.operands import ADDRESS_BITS
-from rtl.isa.transfer import BEAT_BYTES, MEMORY_ADDRESS_BITS, TRANSFER
+from rtl.isa.transfer import BEAT_BYTES, LOAD, MEMORY_ADDRESS_BITS, TRANSFER
 from rtl.lib.addressing import LineWalker
 from rtl.lib.gearbox import Gearbox
-from rtl.lib.loops import all_of
-from rtl.lib.pipeline import Queue, Stage, assign, fork, forward, handshake
+from rtl.lib.pipeline import Queue, assign, fork, forward, handshake
 from rtl.lib.ports import BURST_BEATS, MEMORY_REQUEST, read_port, transfer, write_layout
 
 BEAT_BITS = BEAT_BYTES * 8
+_COPIED = ("memory_address", "memory_stride", "runs")
+_RUNS = data.StructLayout({**{n: TRANSFER[n].shape for n in _COPIED}, "beats": ADDRESS_BITS + 1})
 
 
 class BurstSplitter(wiring.Component):
-    """Cuts a ``TRANSFER`` into memory requests. ``last`` goes with its final one."""
+    """Cuts runs of beats into memory requests. ``last`` goes with its final one."""
 
-    def __init__(self, *, lanes: int, write: bool) -> None:
-        self._beats_per_word, self._write = lanes // BEAT_BYTES, write
+    def __init__(self, *, write: bool) -> None:
+        self._write = write
         super().__init__(
             {
-                "command": In(stream.Signature(TRANSFER)),
+                "command": In(stream.Signature(_RUNS)),
                 "requests": Out(stream.Signature(MEMORY_REQUEST)),
                 "last": Out(1),
             }
         )
 
+    def offer(self, command: data.View, beats: Value) -> list[Any]:
+        """Statements that drive the payload from a transfer whose runs have this many beats."""
+        return assign(self.command.payload, beats=beats, **{n: command[n] for n in _COPIED})
+
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        command = Signal(TRANSFER, reset_less=True)
+        command = Signal(_RUNS, reset_less=True)
         address = Signal(MEMORY_ADDRESS_BITS, reset_less=True)
         offset_bits = MEMORY_REQUEST["length"].width
         # Both count beats less one: those left in the run, and those to the burst boundary.
@@ -50,7 +56,7 @@ class BurstSplitter(wiring.Component):
             with m.State("run"):
                 m.d.sync += [
                     address.eq(command.memory_address),
-                    left.eq(command.words * self._beats_per_word - 1),
+                    left.eq(command.beats - 1),
                     command.memory_address.eq(command.memory_address + command.memory_stride),
                     command.runs.eq(command.runs - 1),
                 ]
@@ -79,74 +85,50 @@ class BurstSplitter(wiring.Component):
         return m
 
 
-class _Mover(wiring.Component):
-    def __init__(self, lanes: int, ports: dict[str, wiring.Member]) -> None:
-        self._lanes = lanes
-        super().__init__(
-            {
-                "command": In(stream.Signature(TRANSFER)),
-                "done": Out(1),
-                "requests": Out(stream.Signature(MEMORY_REQUEST)),
-                **ports,
-            }
-        )
+class LoadEngine(wiring.Component):
+    """Memory to scratchpad. The next command's requests go out while this one's data comes in."""
 
-    def _split(self, m: Module, *, write: bool) -> tuple[BurstSplitter, Any]:
-        """The command's memory requests, and its scratchpad addresses."""
-        m.submodules.splitter = splitter = BurstSplitter(lanes=self._lanes, write=write)
+    def __init__(self, *, lanes: int) -> None:
+        self._lanes = lanes
+        beats, write = stream.Signature(BEAT_BITS), stream.Signature(write_layout(lanes))
+        super().__init__({**_ports(LOAD), "beats": In(beats), "write": Out(write)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        command = self.command.payload
+        m.submodules.splitter = splitter = BurstSplitter(write=False)
+        m.submodules.unpacker = unpacker = Unpacker(lanes=self._lanes)
+        fork(m, self.command, (splitter.command, ~command.picture.blank), (unpacker.command, 1))
+        beats = Mux(command.picture.used, command.picture.beats, _beats(command, self._lanes))
+        forward(m, splitter.requests, self.requests)
+        forward(m, self.beats, unpacker.beats)
+        forward(m, unpacker.write, self.write)
+        m.d.comb += splitter.offer(command, beats)
+        m.d.comb += [unpacker.command.payload.eq(command), self.done.eq(unpacker.done)]
+        return m
+
+
+class StoreEngine(wiring.Component):
+    """Scratchpad to memory. A command is done once memory has acknowledged its last burst."""
+
+    def __init__(self, *, lanes: int) -> None:
+        self._lanes = lanes
+        beats, read = Out(stream.Signature(BEAT_BITS)), Out(read_port(lanes))
+        super().__init__({**_ports(TRANSFER), "beats": beats, "written": In(1), "read": read})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.splitter = splitter = BurstSplitter(write=True)
         m.submodules.walker = walker = LineWalker({"word": ADDRESS_BITS, "run": ADDRESS_BITS})
         fork(m, self.command, (splitter.command, 1), (walker.job, 1))
-        command = self.command.payload
-        m.d.comb += splitter.command.payload.eq(command)
+        command, addresses = self.command.payload, walker.steps
+        m.d.comb += splitter.offer(command, _beats(command, self._lanes))
         m.d.comb += assign(
             walker.job.payload,
             address=command.scratchpad_address,
             words=command.words,
             runs=command.runs,
         )
-        return splitter, walker.steps
-
-
-class LoadEngine(_Mover):
-    """Memory to scratchpad. The next command's requests go out while this one's data comes in."""
-
-    def __init__(self, *, lanes: int) -> None:
-        write = Out(stream.Signature(write_layout(lanes)))
-        super().__init__(lanes, {"beats": In(stream.Signature(BEAT_BITS)), "write": write})
-
-    def elaborate(self, platform: Any) -> Module:
-        m = Module()
-        splitter, addresses = self._split(m, write=False)
-        m.submodules.gearbox = gearbox = Gearbox(BEAT_BITS, self._lanes * 8)
-        entry = data.StructLayout({"write": write_layout(self._lanes), "last": 1})
-        m.submodules.output = output = Stage(entry)
-        forward(m, splitter.requests, self.requests)
-        forward(m, self.beats, gearbox.i)
-        handshake(m, output.o, self.write)
-        m.d.comb += [
-            output.i.valid.eq(gearbox.o.valid & addresses.valid),
-            gearbox.o.ready.eq(output.i.ready & addresses.valid),
-            addresses.ready.eq(output.i.ready & gearbox.o.valid),
-            *assign(
-                output.i.payload.write, address=addresses.payload.address, data=gearbox.o.payload
-            ),
-            output.i.payload.last.eq(all_of(addresses.payload.last)),
-            self.write.payload.eq(output.o.payload.write),
-        ]
-        m.d.sync += self.done.eq(transfer(output.o) & output.o.payload.last)
-        return m
-
-
-class StoreEngine(_Mover):
-    """Scratchpad to memory. A command is done once memory has acknowledged its last burst."""
-
-    def __init__(self, *, lanes: int) -> None:
-        beats = Out(stream.Signature(BEAT_BITS))
-        super().__init__(lanes, {"beats": beats, "written": In(1), "read": Out(read_port(lanes))})
-
-    def elaborate(self, platform: Any) -> Module:
-        m = Module()
-        splitter, addresses = self._split(m, write=True)
         m.submodules.gearbox = gearbox = Gearbox(self._lanes * 8, BEAT_BITS)
         m.submodules.unacknowledged = unacknowledged = Queue(1, 4)
         handshake(m, addresses, self.read.address)
@@ -163,3 +145,15 @@ class StoreEngine(_Mover):
         ]
         m.d.sync += self.done.eq(self.written & unacknowledged.o.payload)
         return m
+
+
+def _ports(command: data.Layout) -> dict[str, wiring.Member]:
+    return {
+        "command": In(stream.Signature(command)),
+        "done": Out(1),
+        "requests": Out(stream.Signature(MEMORY_REQUEST)),
+    }
+
+
+def _beats(command: data.View, lanes: int) -> Value:
+    return command.words * (lanes // BEAT_BYTES)

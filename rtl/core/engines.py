@@ -35,7 +35,9 @@ def build_engine(engine: Engine, config: CoreConfig) -> Any:
             return StoreEngine(lanes=lanes)
         case Engine.POINTWISE:
             pixels, dsps = config.accumulator_pixels, config.pointwise_dsps
-            return PointwiseEngine(lanes=lanes, pixels=pixels, dsps=dsps)
+            return PointwiseEngine(
+                lanes=lanes, pixels=pixels, dsps=dsps, curves=config.general_layers
+            )
         case Engine.DEPTHWISE:
             return DepthwiseEngine(lanes=lanes, dsps=config.depthwise_dsps)
         case Engine.POOL:

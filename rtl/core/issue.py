@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from amaranth.hdl import Array, Cat, Module, Signal
+from amaranth.hdl import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.isa.header import COUNT_BITS, HEADER, WORD_BITS, Engine, Opcode, command_words
+from rtl.isa.header import COUNT_BITS, HEADER, WORD_BITS, Engine, Opcode, brief_words, command_words
 from rtl.lib.pipeline import Queue, count, delay
 from rtl.lib.ports import transfer
 
@@ -68,7 +68,10 @@ class IssueQueue(wiring.Component):
         with m.FSM() as fsm:
             with m.State("header"):
                 m.d.comb += queue.o.ready.eq(1)
-                m.d.sync += [awaited.eq(Cat(header.other, header.count)), left.eq(words - 1)]
+                m.d.sync += awaited.eq(Cat(header.other, header.count))
+                m.d.sync += left.eq(Mux(header.brief, brief_words(words) - 1, words - 1))
+                # These end up at the bottom, if the instruction is brief.
+                m.d.sync += body[brief_words(words) * WORD_BITS :].eq(0)
                 with m.If(queue.o.valid & (header.opcode == Opcode.WAIT)):
                     m.next = "wait"
                 with m.Elif(queue.o.valid):
@@ -87,14 +90,18 @@ class IssueQueue(wiring.Component):
                 with m.If(self.command.ready):
                     m.next = "header"
 
-        announced = fsm.ongoing("wait") & (self.progress.engine == awaited.engine)
-        m.d.sync += reached.eq(announced & (self.progress.count >= awaited.count))
+        # The announcement has crossed the chip. Its enable keeps each queue's copy its own.
+        waiting, heard = fsm.ongoing("wait"), Signal(PROGRESS, reset_less=True)
+        with m.If(waiting):
+            m.d.sync += heard.eq(self.progress)
+        announced = waiting & delay(m, waiting, reset=True) & (heard.engine == awaited.engine)
+        m.d.sync += reached.eq(announced & (heard.count >= awaited.count))
         in_hand = Signal(range(64))
         count(m, in_hand, up=delay(m, transfer(self.command), reset=True), down=self.done)
         busy = (in_hand != 0) | self.command.valid | delay(m, self.command.valid, reset=True)
         m.d.sync += [
             self.busy.eq(busy),
-            self.stalled.eq(fsm.ongoing("wait") & ~busy),
+            self.stalled.eq(waiting & ~busy),
             self.empty.eq(fsm.ongoing("header") & (queue.level == 0) & ~busy),
         ]
         return m

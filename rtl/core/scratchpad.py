@@ -19,9 +19,12 @@ from rtl.lib.pipeline import Queue, Skid, Stage, assign, count, delay, forward
 from rtl.lib.ports import READS_IN_FLIGHT, read_port, transfer, write_layout
 from rtl.lib.ram import Ram
 
+BLOCK_DEPTH, BLOCK_WIDTH = 2048, 9
+"""The deepest shape in which a block RAM uses all its bits."""
+
 
 class Bank(wiring.Component):
-    """``depth`` words, as block RAMs whose depths are powers of two."""
+    """``depth`` words, as block RAMs that each feed a register with no multiplexer between."""
 
     READ_LATENCY = 3
 
@@ -40,22 +43,31 @@ class Bank(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         write_address, word = delay(m, self.write_address), delay(m, self.write_data)
-        chosen, start = None, 0
-        for bits in reversed(range(self._depth.bit_length())):
-            if not self._depth >> bits & 1:
-                continue
-            m.submodules[f"from_{start}"] = ram = Ram(len(word), 1 << bits)
-            writing = delay(
-                m, self.write & (self.write_address[bits:] == start >> bits), reset=True
-            )
-            m.d.comb += ram.store(write_address, word, when=writing)
-            m.d.comb += ram.read_address.eq(self.read_address)
-            found = delay(m, ram.read_data)
-            inside = delay(m, self.read_address[bits:] == start >> bits, 2)
-            chosen = found if chosen is None else Mux(inside, found, chosen)
-            start += 1 << bits
-        m.d.comb += self.read_data.eq(delay(m, chosen))
+        # Bits too few to fill blocks of that shape go in narrower, deeper ones.
+        even = len(word) - len(word) % BLOCK_WIDTH
+        columns = (
+            self._column(m, "most", write_address, word[:even], BLOCK_DEPTH),
+            self._column(m, "rest", write_address, word[even:], self._depth),
+        )
+        m.d.comb += self.read_data.eq(delay(m, Cat(columns)))
         return m
+
+    def _column(self, m: Module, name: str, address: Value, word: Value, deepest: int) -> Value:
+        """Some bits of every word, in RAMs whose depths are powers of two."""
+        selects, words, start = [], [], 0
+        while start < self._depth:
+            bits = min(self._depth - start, deepest).bit_length() - 1
+            m.submodules[f"{name}_from_{start}"] = ram = Ram(len(word), 1 << bits)
+            writing = self.write & (self.write_address[bits:] == start >> bits)
+            m.d.comb += ram.store(address, word, when=delay(m, writing, reset=True))
+            m.d.comb += ram.read_address.eq(self.read_address)
+            selects.append(delay(m, self.read_address[bits:] == start >> bits, 2))
+            words.append(delay(m, ram.read_data))
+            start += 1 << bits
+        chosen = words[0]
+        for inside, found in zip(selects[1:], words[1:], strict=True):
+            chosen = Mux(inside, found, chosen)
+        return chosen
 
 
 class Scratchpad(wiring.Component):

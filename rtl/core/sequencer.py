@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from amaranth.hdl import Array, Const, Module, Signal
+from amaranth.hdl import Array, Cat, Const, Module, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.isa.header import HEADER, WORD_BITS, Engine, Opcode
+from rtl.isa.header import HEADER, WORD_BITS, Engine, Opcode, brief_words
 from rtl.isa.transfer import BEAT_BYTES, MEMORY_ADDRESS_BITS
 from rtl.lib.gearbox import Gearbox
 from rtl.lib.pipeline import Queue, Skid, assign, count, delay, forward
@@ -70,7 +70,8 @@ class Dispatcher(wiring.Component):
         m = Module()
         header = HEADER(self.words.payload)
         numbers = range(1 << len(header.engine))
-        sizes = Array(Const(self._sizes.get(n, 0)) for n in numbers)
+        full = [self._sizes.get(n, 0) for n in numbers]
+        sizes = Array(Const(words) for words in (*full, *map(brief_words, full)))
         present = Const(sum(1 << engine for engine in self._sizes), len(numbers))
         chosen, left = Signal(len(Engine)), Signal(range(max(self._sizes.values()) + 1))
         room = delay(m, (self.room & chosen).any(), reset=True)
@@ -82,7 +83,7 @@ class Dispatcher(wiring.Component):
                 known = runs | (waits & present.bit_select(header.other, 1))
                 m.d.sync += [chosen.eq(1 << header.engine), left.eq(0)]
                 with m.If(runs):
-                    m.d.sync += left.eq(sizes[header.engine])
+                    m.d.sync += left.eq(sizes[Cat(header.engine, header.brief)])
                 with m.If(self.words.valid):
                     with m.If(header.opcode == Opcode.END):
                         m.next = "ended"

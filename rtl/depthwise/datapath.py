@@ -16,7 +16,7 @@ from rtl.lib.multiplier import MULTIPLIER_LATENCY, Multiplier
 from rtl.lib.pipeline import Queue, count, delay, forward
 from rtl.lib.ports import transfer, word_layout
 from rtl.lib.ram import Ram
-from rtl.lib.requantise import SCALE_LATENCY, SCALED, scale
+from rtl.lib.scaling import SCALE_LATENCY, scale, scaled_layout
 
 CHANNEL_WORDS = DEPTHWISE_CHANNEL.size // 8
 RESULT_SLOTS = 16
@@ -26,6 +26,8 @@ class Kind(enum.Enum, shape=2):  # type: ignore[call-arg]
     PIXEL = 0
     WEIGHT = 1
     CHANNEL = 2
+    CURVE = 3
+    """Passed on to the output stage."""
 
 
 ROLE = data.StructLayout(
@@ -34,24 +36,24 @@ ROLE = data.StructLayout(
         "step": range(DEPTHWISE_STEPS),
         "tap": range(DEPTHWISE_TAPS),
         "zero": 8,
-        "restart": 1,
         "add": 1,
         "emit": 1,
     }
 )
-"""What a word is. A pixel may ``restart`` the sum from the bias, ``add`` to it and ``emit`` it."""
+"""What a word is. A pixel may ``add`` to the sum, and ``emit`` it to start again from the bias."""
 
 
 class DepthwiseDatapath(wiring.Component):
     """``lanes * DEPTHWISE_TAPS`` multiply-adds a cycle."""
 
-    def __init__(self, *, lanes: int, dsps: int) -> None:
-        self._lanes, self._dsps = lanes, dsps
+    def __init__(self, *, lanes: int, dsps: int, bits: int) -> None:
+        self._lanes, self._dsps, self._bits = lanes, dsps, bits
         word = data.StructLayout({"word": word_layout(lanes), "padding": 1, "tag": ROLE})
         super().__init__(
             {
                 "words": In(stream.Signature(word)),
-                "results": Out(stream.Signature(data.ArrayLayout(SCALED, lanes))),
+                "results": Out(stream.Signature(data.ArrayLayout(scaled_layout(bits), lanes))),
+                "curve": Out(stream.Signature(word_layout(lanes))),
             }
         )
 
@@ -75,15 +77,20 @@ class DepthwiseDatapath(wiring.Component):
         pixels = self._window(m, role.step, is_pixel)
         weights = self._weights(m, word, role, is_weight)
         latency = 1 + MULTIPLIER_LATENCY + DEPTHWISE_TAPS - 1
-        add = delay(m, is_pixel & role.add, latency, reset=True)
-        restart = delay(m, role.restart, latency)
+        emitting = is_pixel & role.emit
+        # The choice of the bias comes after the adder, so it has a whole cycle to reach every lane.
+        ends, adds = (
+            delay(m, is_channel | delay(m, flag, latency - 1, reset=True), reset=True)
+            for flag in (emitting, is_pixel & role.add)
+        )
         for n, channel in enumerate(channels):
             total = Signal(channel.bias.shape(), reset_less=True)
             products = self._products(m, n, [p[n] for p in pixels], [w[n] for w in weights])
-            with m.If(add):
-                m.d.sync += total.eq(Mux(restart, channel.bias, total) + products)
-            m.d.comb += results.i.payload[n].eq(scale(m, total, channel.shift))
-        emitting = is_pixel & role.emit
+            summed = (total + products)[: len(total)]
+            with m.If(adds):
+                m.d.sync += total.eq(Mux(ends, channel.bias, summed))
+            scaled = scale(m, delay(m, summed), channel.shift, self._bits)
+            m.d.comb += results.i.payload[n].eq(scaled)
         m.d.comb += results.i.valid.eq(delay(m, emitting, latency + 1 + SCALE_LATENCY, reset=True))
 
         reserved = Signal(range(RESULT_SLOTS + 1))
@@ -93,7 +100,12 @@ class DepthwiseDatapath(wiring.Component):
         recent = Signal(latency + SCALE_LATENCY)
         m.d.sync += recent.eq(Cat(is_pixel, recent))
         draining = delay(m, is_pixel | recent.any(), reset=True)
-        m.d.comb += self.words.ready.eq(Mux(offered.kind == Kind.CHANNEL, ~draining, ~reserved[-1]))
+        constant = offered.kind.as_value()[1]
+        m.d.comb += [
+            self.words.ready.eq(Mux(constant, ~draining & self.curve.ready, ~reserved[-1])),
+            self.curve.valid.eq(self.words.valid & (offered.kind == Kind.CURVE) & ~draining),
+            self.curve.payload.eq(self.words.payload.word),
+        ]
         return m
 
     def _window(self, m: Module, step: Value, is_pixel: Value) -> list[data.View]:

@@ -3,13 +3,18 @@
 from amaranth.hdl import signed
 from amaranth.lib import data
 
-from rtl.isa.operands import ADDRESS_BITS, CLAMP, SHIFT_BITS, VIEW, WINDOW
+from rtl.isa.operands import ADDRESS_BITS, CLAMP, CURVE, SHIFT_BITS, VIEW, WINDOW
 
 POINTWISE = data.StructLayout(
     {
+        "residual": VIEW,
+        "add_residual": 1,
+        "residual_shift": 2,
+        "upsample": 1,
+        "odd_row": 1,
+        "unused": 11,
         "source": VIEW,
         "target": VIEW,
-        "residual": VIEW,
         "window": WINDOW,
         "weights": ADDRESS_BITS,
         "source_blocks": 13,
@@ -18,10 +23,7 @@ POINTWISE = data.StructLayout(
         "last": 1,
         "zero": 8,
         "clamp": CLAMP,
-        "add_residual": 1,
-        "residual_shift": 2,
-        "upsample": 1,
-        "odd_row": 1,
+        "curve": CURVE,
     }
 )
 """A dense convolution over at most ``accumulator_pixels`` output pixels.
@@ -32,11 +34,12 @@ as ``zero``. The compiler folds the ``w0 * w1`` terms, zero points and rounding 
 modulo 2**32. ``residual_shift`` is at most 2.
 
 From ``weights`` on, each target block has ``POINTWISE_CHANNEL`` for each of its lanes (only if
-``first``), then a tile for each kernel row, kernel column and source block, the last fastest. A
-tile is one word for each target lane, holding that channel's signed weights.
+``first`` or ``last``), then a tile for each kernel row, kernel column and source block, the last
+fastest. A tile is one word for each target lane, holding that channel's signed weights.
 
-A sum too long for the scratchpad is split over consecutive commands of one target block:
-only the ``first`` starts from the bias, and only the ``last`` writes.
+A sum may be split over consecutive commands of the same outputs, if the accumulators hold the
+pixels of all their target blocks. Only the ``first`` starts from the bias. Only the ``last``
+writes, and only it may have a curve.
 
 With ``upsample``, output (y, x) adds residual ((y + odd_row) // 2, x // 2).
 """
@@ -53,7 +56,11 @@ DEPTHWISE = data.StructLayout(
         "blocks": 12,
         "zero": 8,
         "clamp": CLAMP,
+        "curve": CURVE,
+        "target_step": 6,
+        "alternate": 1,
         "reduce": 1,
+        "product": 1,
     }
 )
 """A depthwise convolution: ``clamp((bias + sum((a - zero) * w)) >> shift)``, padding being zero.
@@ -61,6 +68,13 @@ DEPTHWISE = data.StructLayout(
 From ``weights`` on, each block has one word of signed weights for each kernel row and column. From
 ``channels`` on, each block has four words: word n holds byte n of each ``DEPTHWISE_CHANNEL``.
 ``kernel_rows * ceil(kernel_columns / DEPTHWISE_TAPS)`` is at most ``DEPTHWISE_STEPS``.
+
+The engine sweeps source columns ``column_step`` apart, and a kernel's taps are consecutive columns
+of that sweep; ``column_dilation`` must be ``DEPTHWISE_TAPS`` times as much. With ``alternate``,
+only every other window gives an output. Outputs are written ``target_step`` words apart.
+
+With ``product`` the kernel is 2x3, and the word under its first row stands in for the last weight
+of its second. The other weights must be zero.
 
 With ``reduce`` the kernel is 1x1 and all of a block's windows add into its one output.
 """

@@ -6,7 +6,7 @@ from typing import Any
 from amaranth.hdl import Shape
 from amaranth.lib import data
 
-from rtl.isa.header import HEADER, WORD_BITS, Engine, Opcode, command_words
+from rtl.isa.header import HEADER, WORD_BITS, Engine, Opcode, brief_words, command_words
 
 Fields = Mapping[str, Any]
 
@@ -29,8 +29,11 @@ def pack(layout: data.Layout, values: Fields) -> int:
 
 
 def encode_run(engine: Engine, layout: data.Layout, command: Fields) -> bytes:
-    body = pack(layout, command).to_bytes(command_words(layout) * WORD_BITS // 8, "little")
-    return _header({"opcode": Opcode.RUN, "engine": engine}) + body
+    words = command_words(layout)
+    body = pack(layout, command).to_bytes(words * WORD_BITS // 8, "little")
+    spare = (words - brief_words(words)) * WORD_BITS // 8
+    brief = not any(body[:spare])
+    return _header({"opcode": Opcode.RUN, "engine": engine, "brief": brief}) + body[spare * brief :]
 
 
 def encode_wait(engine: Engine, other: Engine, count: int) -> bytes:

@@ -9,9 +9,11 @@ from enum import IntEnum
 
 from amaranth.lib import data
 
-ISA_VERSION = 2
+ISA_VERSION = 3
 WORD_BITS = 32
 COUNT_BITS = 20
+BRIEF_WORDS = 3
+"""A ``brief`` instruction leaves out this many zero words from the start of a longer command."""
 
 
 class Engine(IntEnum):
@@ -35,7 +37,7 @@ class Opcode(IntEnum):
 
 
 HEADER = data.StructLayout(
-    {"opcode": 4, "engine": 3, "other": 3, "reserved": 2, "count": COUNT_BITS}
+    {"opcode": 4, "engine": 3, "other": 3, "brief": 1, "reserved": 1, "count": COUNT_BITS}
 )
 
 
@@ -52,3 +54,8 @@ class Status(IntEnum):
 
 def command_words(layout: data.Layout) -> int:
     return -(-layout.size // WORD_BITS)
+
+
+def brief_words(words: int) -> int:
+    """What is left of a command of this many words in a ``brief`` instruction."""
+    return words - BRIEF_WORDS if words > BRIEF_WORDS else words

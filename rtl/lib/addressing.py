@@ -11,6 +11,7 @@ from rtl.lib.pipeline import Pipeline
 
 SIZE_BITS = WINDOW["rows"].width
 POSITION_BITS = WINDOW["right"].width
+COLUMN_STEP_BITS = WINDOW["column_step"].width
 
 
 class LineWalker(Walker):
@@ -41,7 +42,13 @@ class TileWalker(Walker):
         sizes = dict.fromkeys(("columns", "rows", "blocks"), SIZE_BITS)
         super().__init__(
             ("column", "row", "block"),
-            job={"view": VIEW, **sizes, "upsample": 1, "odd_row": 1},
+            job={
+                "view": VIEW,
+                **sizes,
+                "column_step": COLUMN_STEP_BITS,
+                "upsample": 1,
+                "odd_row": 1,
+            },
             step={"address": ADDRESS_BITS},
             tag=tag,
         )
@@ -56,7 +63,8 @@ class TileWalker(Walker):
         repeats = job.upsample & ~nest.offset("row", 1, 1, job.odd_row)
         row = nest.offset("row", Mux(repeats, 0, view.row_stride), ADDRESS_BITS)
         block = nest.offset("block", view.block_stride, ADDRESS_BITS, view.address)
-        half_columns = nest.offset("column", Mux(job.upsample, 1, 2), SIZE_BITS + 1)
+        halves = Mux(job.upsample, 1, Cat(0, job.column_step))
+        half_columns = nest.offset("column", halves, ADDRESS_BITS)
         line, column = pipe.stage(_sum(row, block), half_columns[1:])
         return {"address": _locate(pipe, view, line, column)}
 
@@ -65,16 +73,13 @@ class WindowWalker(Walker):
     """Every position of a sliding kernel, in the loop order that an engine asks for.
 
     The loops are ``column``, ``row``, ``kernel_column``, ``kernel_row``, ``block`` and, optionally,
-    ``repeat``. Kernel columns lie ``kernel_step`` apart. Rows follow the window's stride, but
-    columns follow ``skip_columns``.
+    ``repeat``.
     """
 
-    def __init__(self, loops: Sequence[str], tag: ShapeLike, kernel_step: int = 1) -> None:
-        self._kernel_step = kernel_step
-        job = {"view": VIEW, "window": WINDOW, "skip_columns": 1}
+    def __init__(self, loops: Sequence[str], tag: ShapeLike) -> None:
         super().__init__(
             loops,
-            job={**job, "blocks": SIZE_BITS + 1, "repeats": SIZE_BITS},
+            job={"view": VIEW, "window": WINDOW, "blocks": SIZE_BITS + 1, "repeats": SIZE_BITS},
             step={"address": ADDRESS_BITS, "padding": 1},
             tag=tag,
         )
@@ -90,14 +95,14 @@ class WindowWalker(Walker):
         self, m: Module, job: data.View, nest: LoopNest, pipe: Pipeline
     ) -> Mapping[str, Value]:
         view, window = job.view, job.window
-        kernel_bits = len(window.kernel_rows)
+        kernel_bits = len(window.kernel_rows) + len(window.row_dilation)
         column, row, line, block = pipe.stage(
-            nest.offset("column", Mux(job.skip_columns, 2, 1), POSITION_BITS)
-            + nest.offset("kernel_column", self._kernel_step, kernel_bits),
-            nest.offset("row", Mux(window.stride_two, 2, 1), POSITION_BITS)
-            + nest.offset("kernel_row", 1, kernel_bits),
+            nest.offset("column", window.column_step, POSITION_BITS)
+            + nest.offset("kernel_column", window.column_dilation, kernel_bits),
+            nest.offset("row", window.row_step, POSITION_BITS)
+            + nest.offset("kernel_row", window.row_dilation, kernel_bits),
             _sum(
-                nest.offset("row", view.row_stride << window.stride_two, ADDRESS_BITS),
+                nest.offset("row", window.row_jump, ADDRESS_BITS),
                 nest.offset("kernel_row", view.row_stride, ADDRESS_BITS),
             ),
             nest.offset("block", view.block_stride, ADDRESS_BITS, view.address),

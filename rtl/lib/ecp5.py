@@ -1,4 +1,4 @@
-"""The one ECP5 cell that the core instantiates."""
+"""The two ECP5 cells that the core instantiates."""
 
 from amaranth.hdl import ClockSignal, Const, Instance, Module, Signal, Value, signed
 
@@ -21,3 +21,30 @@ def dsp_product(m: Module, a: Value, b: Value) -> Value:
         i_CLK0=ClockSignal(),
     )
     return product
+
+
+def gated_sum(m: Module, x: Value, use_x: Value, y: Value, use_y: Value, *, less: bool) -> Value:
+    """``x * use_x + y * use_y``, or with ``less`` the second term less the first, in as many bits.
+
+    A carry cell's own tables have room for the gates, which Yosys would put in as many LUTs again.
+    The cell takes its carry from inputs A and B, as the table is when C and D are low.
+    """
+    table = sum(((n & 3 == 3) ^ (n >> 2 == 3) ^ less) << n for n in range(16))
+    total, carry = Signal(len(x) + len(x) % 2), Const(less)
+    for low in range(0, len(x), 2):
+        pins: dict[str, Value] = {}
+        for half, bit in enumerate((low, min(low + 1, len(x) - 1))):
+            gates = zip("ABCD", (x[bit], use_x, y[bit], use_y), strict=True)
+            pins |= {f"i_{pin}{half}": value for pin, value in gates}
+            pins[f"o_S{half}"] = total[low + half]
+        following = Signal()
+        m.submodules += Instance(
+            "CCU2C",
+            *(("p", f"INIT{half}", Const(table, 16)) for half in range(2)),
+            *(("p", f"INJECT1_{half}", "NO") for half in range(2)),
+            i_CIN=carry,
+            o_COUT=following,
+            **pins,
+        )
+        carry = following
+    return total[: len(x)]

@@ -6,7 +6,7 @@ from amaranth.hdl import Cat, Module, ShapeLike, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.lib.ecp5 import dsp_product
+from rtl.lib.ecp5 import dsp_product, gated_sum
 from rtl.lib.pipeline import delay
 
 MULTIPLIER_LATENCY = 2
@@ -43,16 +43,15 @@ def _adders(m: Module, a: Value, b: Value) -> Value:
     digits = [b[n : n + 2] for n in range(0, len(b), 2)]
     if b.shape().signed:
         digits[-1] = digits[-1].as_signed()
-    rows = [delay(m, _two_rows(a, digit)) for digit in digits]
+    rows = [delay(m, _two_rows(m, a, digit)) for digit in digits]
     return delay(m, _add_rows(rows, len(a) + len(b)))
 
 
-def _two_rows(a: Value, digit: Value) -> Value:
-    gated = (a & bit.replicate(len(a)) for bit in digit)
-    low, high = (row[: len(a)].as_signed() if a.shape().signed else row for row in gated)
-    upper = low.shift_right(1) - high if digit.shape().signed else low.shift_right(1) + high
-    rows = Cat(low[0], upper)[: len(a) + 2]
-    return rows.as_signed() if upper.shape().signed else rows
+def _two_rows(m: Module, a: Value, digit: Value) -> Value:
+    wide = Cat(a, (a[-1] & a.shape().signed).replicate(2))
+    upper = gated_sum(m, wide[:-1], digit[1], wide[1:], digit[0], less=digit.shape().signed)
+    rows = Cat(a[0] & digit[0], upper)
+    return rows.as_signed() if a.shape().signed or digit.shape().signed else rows
 
 
 def _add_rows(rows: list[Value], bits: int) -> Value:

@@ -1,58 +1,47 @@
-"""The end of both convolution engines: shift each sum, add a residual, clamp, and write."""
+"""The end of both convolution engines: an activation curve, a residual, the clamp and the write."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from amaranth.hdl import Array, Cat, Module, Mux, Value, signed
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.isa.operands import CLAMP
+from rtl.isa.operands import ADDRESS_BITS, CLAMP, CURVE, STEP_BITS
 from rtl.lib.addressing import TileWalker
-from rtl.lib.pipeline import Pipeline, Skid, assign, delay
+from rtl.lib.curves import Curves
+from rtl.lib.loops import all_of
+from rtl.lib.pipeline import Queue, assign, count, delay, forward
 from rtl.lib.ports import transfer, word_layout, write_layout
+from rtl.lib.scaling import scaled_layout
 
-SCALED = data.StructLayout({"value": signed(11), "overflow": 1})
-"""A shifted sum, wide enough for any residual to bring back into range. The sign is always true."""
+PLAIN_BITS = 11
+"""With no curves, a shifted sum need only be wide enough for a residual to bring into range."""
+WRITE_SLOTS = 16
+FINISH_LATENCY = 3
 
-SCALE_LATENCY = 2
-
-FINISH = data.StructLayout({"clamp": CLAMP, "add_residual": 1, "residual_shift": 2, "discard": 1})
-
-
-def scale(m: Module, total: Value, shift: Value) -> data.View:
-    """``total >> shift``, ``SCALE_LATENCY`` cycles later: by fours, then by ones."""
-    magnitude_bits = SCALED["value"].width - 1
-    sign = total[-1]
-    coarse, lost = _shift_step(total[:-1], sign, shift[2:], 4, magnitude_bits + 3)
-    coarse, lost, sign, fine_shift = (delay(m, x) for x in (coarse, lost, sign, shift[:2]))
-    fine, lost_now = _shift_step(coarse, sign, fine_shift, 1, magnitude_bits)
-    return SCALED(delay(m, Cat(fine, sign, lost | lost_now)))
-
-
-def _shift_step(
-    bits: Value, sign: Value, amount: Value, unit: int, kept: int
-) -> tuple[Value, Value]:
-    """The ``kept`` bits from ``amount * unit`` up, and whether any above differ from the sign."""
-    starts = range(0, unit << len(amount), unit)
-    windows = [bits[start : start + kept] for start in starts]
-    lost = [Mux(sign, ~bits[start + kept :].all(), bits[start + kept :].any()) for start in starts]
-    return Array(windows)[amount], Array(lost)[amount]
+FINISH = data.StructLayout(
+    {"clamp": CLAMP, "curve": CURVE, "add_residual": 1, "residual_shift": 2, "discard": 1}
+)
 
 
 class OutputStage(wiring.Component):
     """Writes one word for each word of ``values``, over the tile that each ``job`` describes.
 
-    A job whose tag says ``discard`` writes nothing, but is ``done`` in its turn.
+    A job whose tag says ``discard`` writes nothing, but is ``done`` in its turn. A curve takes
+    ``curve_units`` lanes a cycle, and its words come from ``constants``.
     """
 
-    def __init__(self, *, lanes: int) -> None:
-        self._lanes = lanes
+    def __init__(self, *, lanes: int, curve_units: int) -> None:
+        self._lanes, self._curve_units = lanes, curve_units
         self._walker = TileWalker(FINISH)
+        self.bits = STEP_BITS if curve_units else PLAIN_BITS
         super().__init__(
             {
                 "job": In(self._walker.job.signature.flip()),
-                "values": In(stream.Signature(data.ArrayLayout(SCALED, lanes))),
+                "values": In(stream.Signature(data.ArrayLayout(scaled_layout(self.bits), lanes))),
                 "residual": In(stream.Signature(word_layout(lanes))),
+                "constants": In(stream.Signature(word_layout(lanes))),
                 "write": Out(stream.Signature(write_layout(lanes))),
                 "done": Out(1),
             }
@@ -63,30 +52,36 @@ class OutputStage(wiring.Component):
         m.submodules.walker = walker = self._walker
         wiring.connect(m, wiring.flipped(self.job), walker.job)
         entry = data.StructLayout({"write": write_layout(self._lanes), "discard": 1, "last": 1})
-        m.submodules.output = output = Skid(entry)
+        m.submodules.output = output = Queue(entry, WRITE_SLOTS)
 
-        step, finish = walker.steps.payload, walker.steps.payload.tag
-        joined = (
-            walker.steps.valid & self.values.valid & (self.residual.valid | ~finish.add_residual)
-        )
-        pipe = Pipeline(m, joined, output.i.ready)
+        # A word enters only once its place in the queue is certain, so nothing after it stalls.
+        step, reserved = walker.steps.payload, Signal(range(WRITE_SLOTS + 1))
+        offered = walker.steps.valid & self.values.valid & ~reserved[-1]
+        offered &= self.residual.valid | ~step.tag.add_residual
+        taken = walker.steps.ready
         m.d.comb += [
-            walker.steps.ready.eq(joined & pipe.enable),
-            self.values.ready.eq(joined & pipe.enable),
-            self.residual.ready.eq(joined & pipe.enable & finish.add_residual),
+            self.values.ready.eq(taken),
+            self.residual.ready.eq(taken & step.tag.add_residual),
         ]
+        count(m, reserved, up=taken, down=delay(m, transfer(output.o), reset=True))
 
-        word = self._finish(pipe, finish)
-        m.d.comb += output.i.valid.eq(pipe.valid)
-        m.d.comb += assign(output.i.payload.write, address=pipe.catch_up(step.address), data=word)
-        m.d.comb += assign(
-            output.i.payload,
-            discard=pipe.catch_up(finish.discard),
-            last=pipe.catch_up(step.last.as_value().all()),
-        )
+        fields = {"finish": FINISH, "residual": word_layout(self._lanes), "address": ADDRESS_BITS}
+        note = Signal(data.StructLayout({**fields, "last": 1}))
+        m.d.comb += assign(note, finish=step.tag, residual=self.residual.payload)
+        m.d.comb += assign(note, address=step.address, last=all_of(step.last))
+        if self._curve_units:
+            valid, values, note = self._curve(m, offered, note)
+        else:
+            m.d.comb += [taken.eq(offered), self.constants.ready.eq(1)]
+            valid, values = taken, self.values.payload
 
+        word = self._finish(m, values, note)
+        note = delay(m, note, FINISH_LATENCY)
         leaving = output.o.payload
         m.d.comb += [
+            output.i.valid.eq(delay(m, valid, FINISH_LATENCY, reset=True)),
+            *assign(output.i.payload.write, address=note.address, data=word),
+            *assign(output.i.payload, discard=note.finish.discard, last=note.last),
             self.write.payload.eq(leaving.write),
             self.write.valid.eq(output.o.valid & ~leaving.discard),
             output.o.ready.eq(self.write.ready | leaving.discard),
@@ -94,23 +89,43 @@ class OutputStage(wiring.Component):
         m.d.sync += self.done.eq(transfer(output.o) & leaving.last)
         return m
 
-    def _finish(self, pipe: Pipeline, finish: data.View) -> Value:
-        addends = [
-            Mux(finish.add_residual, (byte << finish.residual_shift)[:10], 0)
-            for byte in self.residual.payload
-        ]
-        clamp, values, *addends = pipe.stage(finish.clamp, self.values.payload, *addends)
-        totals = [lane.value + addend for lane, addend in zip(values, addends, strict=True)]
-        clamp, values, *totals = pipe.stage(clamp, values, *totals)
-        below, above = [], []
-        for lane, total in zip(values, totals, strict=True):
+    def _curve(self, m: Module, offered: Value, note: data.View) -> tuple[Value, Any, data.View]:
+        curves = Curves(note.shape(), lanes=self._lanes, units=self._curve_units)
+        m.submodules.curves = curves
+        forward(m, self.constants, curves.constants)
+        steps = self._walker.steps
+        curve, last = steps.payload.tag.curve, steps.payload.last
+        m.d.comb += [curves.i.valid.eq(offered), steps.ready.eq(transfer(curves.i))]
+        m.d.comb += assign(
+            curves.i.payload,
+            values=self.values.payload,
+            tag=note,
+            used=curve.used,
+            rectify=curve.rectify,
+            ends_block=all_of(last, "column", "row"),
+            ends_job=all_of(last),
+        )
+        return curves.valid, curves.values, curves.tag
+
+    def _finish(self, m: Module, values: Sequence[Any], note: data.View) -> Value:
+        """The word to write, ``FINISH_LATENCY`` cycles later."""
+        finish = note.finish
+        low, high = (delay(m, bound, 2) for bound in (finish.clamp.low, finish.clamp.high))
+        lowest, highest = delay(m, low), delay(m, high)
+        word = []
+        for value, byte in zip(values, note.residual, strict=True):
+            lane = delay(m, value)
+            addend = Mux(finish.add_residual, (byte << finish.residual_shift)[:10], 0)
+            if self._curve_units:
+                # These values count halves, so the low bit rounds them.
+                addend = Cat(1, delay(m, addend + finish.curve.offset)).as_signed()
+                total = delay(m, (lane.value + addend).shift_right(1))
+            else:
+                total = delay(m, lane.value + delay(m, addend))
+            lane = delay(m, lane)
             negative = Mux(lane.overflow, lane.value[-1], total[-1])
             large = lane.overflow | total[8:-1].any()
-            below.append(negative | (~large & (total[:8] < clamp.low)))
-            above.append(large | (total[:8] > clamp.high))
-        clamp, too_low, too_high, *totals = pipe.stage(clamp, Cat(below), Cat(above), *totals)
-        clamped = (
-            Mux(low, clamp.low, Mux(high, clamp.high, total[:8]))
-            for low, high, total in zip(too_low, too_high, totals, strict=True)
-        )
-        return pipe.stage(Cat(clamped))[0]
+            below = delay(m, negative | (~large & (total[:8] < low)))
+            above = delay(m, large | (total[:8] > high))
+            word.append(Mux(below, lowest, Mux(above, highest, delay(m, total[:8]))))
+        return Cat(word)

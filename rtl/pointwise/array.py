@@ -16,7 +16,7 @@ from rtl.isa.convolution import POINTWISE_CHANNEL
 from rtl.lib.pipeline import Queue, Stage, assign, count, delay, forward
 from rtl.lib.ports import transfer, word_layout
 from rtl.lib.ram import Ram
-from rtl.lib.requantise import SCALED
+from rtl.lib.scaling import scaled_layout
 from rtl.pointwise.column import CHANNEL, Accumulator, DotProduct, dot_latency, paired_products
 
 CHANNEL_WORDS = 8
@@ -25,8 +25,13 @@ CHANNEL_WORDS = 8
 RESULT_SLOTS = 32
 """Just more than the cycles that a result takes, so that one can leave on every cycle."""
 
-ROLE = data.StructLayout({"new_tile": 1, "first_tile": 1, "emit": 1})
-"""Whether a pixel opens a tile, starts its sum from the bias, and gives a result."""
+ROLE = data.StructLayout(
+    dict.fromkeys(("new_tile", "new_block", "new_command", "channels", "first_tile", "emit"), 1)
+)
+"""What a pixel opens; and whether it takes new channels, starts from the bias and gives a result.
+
+Each block of a command has the accumulators after the last one's, going round when they run out.
+"""
 
 _ENTRY = 3
 """Cycles from a pixel's handshake to column 0, in which its weights reach the bus."""
@@ -35,15 +40,15 @@ _ENTRY = 3
 class SystolicArray(wiring.Component):
     """``lanes`` x ``lanes`` multiply-adds a cycle. A tile takes at least ``lanes`` cycles."""
 
-    def __init__(self, *, lanes: int, pixels: int, dsps: int) -> None:
-        self._lanes, self._pixels, self._dsps = lanes, pixels, dsps
+    def __init__(self, *, lanes: int, pixels: int, dsps: int, bits: int) -> None:
+        self._lanes, self._pixels, self._dsps, self._bits = lanes, pixels, dsps, bits
         word = word_layout(lanes)
         constant = data.StructLayout({"word": word, "channels": 1, "ends_tile": 1})
         super().__init__(
             {
                 "pixels": In(stream.Signature(data.StructLayout({"word": word, "role": ROLE}))),
                 "constants": In(stream.Signature(constant)),
-                "results": Out(stream.Signature(data.ArrayLayout(SCALED, lanes))),
+                "results": Out(stream.Signature(data.ArrayLayout(scaled_layout(bits), lanes))),
             }
         )
 
@@ -60,7 +65,7 @@ class SystolicArray(wiring.Component):
         results = []
         for n in range(lanes):
             product = DotProduct(lanes=lanes, dsps=self._dsps - n * pairs)
-            sums = Accumulator(pixels=self._pixels)
+            sums = Accumulator(pixels=self._pixels, bits=self._bits)
             m.submodules[f"product_{n}"], m.submodules[f"sums_{n}"] = product, sums
             arrives = _ENTRY + n
             summed = arrives + dot
@@ -70,7 +75,7 @@ class SystolicArray(wiring.Component):
                 product.weights.as_value().eq(weights),
                 product.load.eq(marks[arrives - 1].new_tile),
                 sums.pixel.eq(marks[summed - sums.READ_LEAD].pixel),
-                sums.load.eq(marks[summed - 1].new_block),
+                sums.load.eq(marks[summed - 1].channels),
                 sums.channel.eq(channel),
                 sums.partial.eq(product.total),
                 sums.correction.eq(correction),
@@ -90,7 +95,7 @@ class SystolicArray(wiring.Component):
         return m
 
     def _marks(self, m: Module, length: int) -> list[data.View]:
-        flags = dict.fromkeys(("valid", "new_tile", "new_block", "first_tile", "emit"), 1)
+        flags = dict.fromkeys(("valid", "new_tile", "channels", "first_tile", "emit"), 1)
         layout = data.StructLayout(
             {**flags, "pixel": range(self._pixels), "slot": range(RESULT_SLOTS)}
         )
@@ -100,14 +105,18 @@ class SystolicArray(wiring.Component):
             now,
             valid=entering,
             new_tile=entering & role.new_tile,
-            new_block=entering & role.new_tile & role.first_tile,
+            channels=entering & role.channels,
             first_tile=role.first_tile,
             emit=entering & role.emit,
         )
         m.d.sync += assign(latest, **{name: now[name] for name in flags})
         m.d.sync += latest.slot.eq(latest.slot + latest.emit)
+        base = Signal.like(latest.pixel, reset_less=True)
+        with m.If(delay(m, entering & role.new_block)):
+            m.d.sync += base.eq(latest.pixel)
         with m.If(entering):
-            m.d.sync += latest.pixel.eq(Mux(role.new_tile, 0, latest.pixel + 1))
+            following = Mux(role.new_tile & ~role.new_block, base, latest.pixel + 1)
+            m.d.sync += latest.pixel.eq(Mux(role.new_command, 0, following))
         return [now, *_history(m, latest, length - 1, reset=True)]
 
     def _constants(
@@ -132,7 +141,7 @@ class SystolicArray(wiring.Component):
         count(m, tiles, up=stored, down=marks[1].new_tile)
 
         start = summed - 3
-        loading = _flag(m, rise=marks[start].new_block, fall=marks[start + lanes].new_block)
+        loading = _flag(m, rise=marks[start].channels, fall=marks[start + lanes].channels)
         entry = Signal(range(per_word))
         with m.If(loading):
             m.d.sync += entry.eq(entry + 1)
@@ -146,7 +155,7 @@ class SystolicArray(wiring.Component):
         forward(m, output.o, self.results)
         head, leaving = Signal(range(RESULT_SLOTS)), transfer(output.i)
         for n, (scaled, mark) in enumerate(results):
-            m.submodules[f"results_{n}"] = ram = Ram(SCALED.size, RESULT_SLOTS)
+            m.submodules[f"results_{n}"] = ram = Ram(len(Value.cast(scaled)), RESULT_SLOTS)
             m.d.comb += [
                 *ram.store(mark.slot, scaled, when=mark.emit),
                 ram.read_address.eq(head),
@@ -169,7 +178,10 @@ def _sums_written(m: Module, marks: list[data.View]) -> Value:
     Only a tile of a few pixels, the last of them late, can be followed that closely.
     """
     turnaround = Accumulator.READ_LEAD + Accumulator.WRITE_LAG
-    early = marks[0].valid & (marks[1].pixel < turnaround)
+    passed = Signal(turnaround, reset_less=True)
+    with m.If(marks[0].valid):
+        m.d.sync += passed.eq(Mux(marks[0].new_tile, 0, Cat(1, passed)))
+    early = marks[0].valid & ~passed[-1]
     return ~Cat(_history(m, early, turnaround, reset=True)).any()
 
 

@@ -20,7 +20,7 @@ from rtl.isa.operands import SHIFT_BITS
 from rtl.lib.multiplier import MULTIPLIER_LATENCY, Multiplier
 from rtl.lib.pipeline import delay
 from rtl.lib.ram import Ram
-from rtl.lib.requantise import SCALE_LATENCY, SCALED, scale
+from rtl.lib.scaling import SCALE_LATENCY, scale, scaled_layout
 
 SUM = signed(POINTWISE_CHANNEL["bias"].width)
 CHANNEL = data.StructLayout({"bias": SUM, "shift": SHIFT_BITS})
@@ -81,8 +81,8 @@ class Accumulator(wiring.Component):
     WRITE_LAG = 2
     LATENCY = WRITE_LAG + SCALE_LATENCY
 
-    def __init__(self, *, pixels: int) -> None:
-        self._pixels = pixels
+    def __init__(self, *, pixels: int, bits: int) -> None:
+        self._pixels, self._bits = pixels, bits
         super().__init__(
             {
                 "pixel": In(range(pixels)),
@@ -93,7 +93,7 @@ class Accumulator(wiring.Component):
                 "first": In(1),
                 "write": In(1),
                 "write_pixel": In(range(pixels)),
-                "scaled": Out(SCALED),
+                "scaled": Out(scaled_layout(bits)),
             }
         )
 
@@ -113,6 +113,6 @@ class Accumulator(wiring.Component):
         m.d.comb += [
             sums.read_address.eq(self.pixel),
             *sums.store(self.write_pixel, total, when=self.write),
-            self.scaled.eq(scale(m, total, delay(m, channel.shift, self.WRITE_LAG))),
+            self.scaled.eq(scale(m, total, delay(m, channel.shift, self.WRITE_LAG), self._bits)),
         ]
         return m

@@ -7,7 +7,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 
 from rtl.isa.convolution import POINTWISE
-from rtl.isa.operands import WINDOW
+from rtl.isa.operands import KNOT_WORDS, WINDOW
 from rtl.lib.addressing import LineWalker, TileWalker, WindowWalker
 from rtl.lib.loops import LoopNest, all_of
 from rtl.lib.pipeline import Pipeline, assign, fork, forward, handshake
@@ -22,25 +22,28 @@ _TILE_LOOPS = ("block", "kernel_column", "kernel_row")
 class PointwiseEngine(wiring.Component):
     """Runs ``POINTWISE`` commands, one pixel of one tile a cycle. Commands overlap."""
 
-    def __init__(self, *, lanes: int = 16, pixels: int = 512, dsps: int = 136) -> None:
+    def __init__(
+        self, *, lanes: int = 16, pixels: int = 512, dsps: int = 136, curves: bool = True
+    ) -> None:
         if lanes not in (8, 16):
             raise ValueError(f"the array has 8 or 16 lanes, not {lanes}")
-        self._lanes, self._pixels, self._dsps = lanes, pixels, dsps
+        self._lanes, self._pixels, self._dsps, self._curves = lanes, pixels, dsps, curves
         reads = ("read", "read_weights", "read_residual")
         super().__init__(engine_ports(POINTWISE, lanes=lanes, reads=reads))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
+        lanes = self._lanes
+        m.submodules.output = output = OutputStage(lanes=lanes, curve_units=lanes * self._curves)
         m.submodules.array = array = SystolicArray(
-            lanes=self._lanes, pixels=self._pixels, dsps=self._dsps
+            lanes=lanes, pixels=self._pixels, dsps=self._dsps, bits=output.bits
         )
-        m.submodules.output = output = OutputStage(lanes=self._lanes)
         command = self.command.payload
         fork(
             m,
             self.command,
             (self._feed_pixels(m, command, array.pixels), 1),
-            (self._feed_constants(m, command, array.constants), 1),
+            (self._feed_constants(m, command, array.constants, output.constants), 1),
             (self._feed_residual(m, command, output.residual), command.add_residual & command.last),
             (output.job, 1),
         )
@@ -49,10 +52,11 @@ class PointwiseEngine(wiring.Component):
 
         # A command that is not the last of its sum gives one result, to be discarded.
         sizes = {name: Mux(command.last, size, 1) for name, size in _tile_sizes(command).items()}
-        m.d.comb += assign(output.job.payload, view=command.target, **sizes)
+        m.d.comb += assign(output.job.payload, view=command.target, column_step=1, **sizes)
         m.d.comb += assign(
             output.job.payload.tag,
             clamp=command.clamp,
+            curve=command.curve,
             add_residual=command.add_residual & command.last,
             residual_shift=command.residual_shift,
             discard=~command.last,
@@ -72,17 +76,20 @@ class PointwiseEngine(wiring.Component):
         handshake(m, reader.o, pixels)
 
         job, step, reply = walker.job.payload, walker.steps.payload, reader.o.payload
+        new_block = all_of(step.first, "column", "row", *_TILE_LOOPS)
         padding = reply.tag.zero.replicate(self._lanes)
         m.d.comb += [
             *assign(job, view=command.source, window=command.window),
             *assign(job, blocks=command.source_blocks, repeats=command.target_blocks),
-            job.skip_columns.eq(command.window.stride_two),
             *assign(job.tag, zero=command.zero, first=command.first, last=command.last),
             *assign(reader.i.payload, address=step.address, padding=step.padding),
             reader.i.payload.tag.zero.eq(step.tag.zero),
             *assign(
                 reader.i.payload.tag.role,
                 new_tile=all_of(step.first, "column", "row"),
+                new_block=new_block,
+                new_command=all_of(step.first),
+                channels=new_block & (step.tag.first | step.tag.last),
                 first_tile=all_of(step.first, *_TILE_LOOPS) & step.tag.first,
                 emit=Mux(step.tag.last, all_of(step.last, *_TILE_LOOPS), all_of(step.last)),
             ),
@@ -91,16 +98,21 @@ class PointwiseEngine(wiring.Component):
         ]
         return walker.job
 
-    def _feed_constants(self, m: Module, command: data.View, constants: Any) -> Any:
+    def _feed_constants(self, m: Module, command: data.View, constants: Any, curve: Any) -> Any:
         m.submodules.weights = walker = _WeightWalker(self._lanes)
-        tag = data.StructLayout({"channels": 1, "ends_tile": 1})
+        tag = data.StructLayout({"channels": 1, "curve": 1, "ends_tile": 1})
         m.submodules.weight_reader = reader = TaggedReader(tag, lanes=self._lanes)
         wiring.connect(m, reader.read, wiring.flipped(self.read_weights))
         handshake(m, walker.steps, reader.i)
-        handshake(m, reader.o, constants)
 
         step, reply = walker.steps.payload, reader.o.payload
+        # A curve's words count as channel words, and either kind waits for room for both.
+        for_array = reader.o.valid & ~reply.tag.curve & (curve.ready | ~reply.tag.channels)
         m.d.comb += [
+            reader.o.ready.eq(constants.ready & (curve.ready | ~reply.tag.channels)),
+            constants.valid.eq(for_array),
+            curve.valid.eq(reader.o.valid & reply.tag.curve & constants.ready),
+            curve.payload.eq(reply.word),
             *assign(
                 walker.job.payload,
                 address=command.weights,
@@ -108,11 +120,18 @@ class PointwiseEngine(wiring.Component):
                 kernel_columns=command.window.kernel_columns,
                 kernel_rows=command.window.kernel_rows,
                 repeats=command.target_blocks,
-                tag=command.first,
             ),
+            walker.job.payload.tag.channels.eq(command.first | command.last),
+            walker.job.payload.tag.curve.eq(command.curve.used & self._curves),
             reader.i.payload.address.eq(step.address),
-            *assign(reader.i.payload.tag, channels=step.channels, ends_tile=step.last.word),
-            *assign(constants.payload, word=reply.word, **{n: reply.tag[n] for n, _ in tag}),
+            *assign(
+                reader.i.payload.tag,
+                channels=step.channels,
+                curve=step.curve,
+                ends_tile=step.last.word,
+            ),
+            *assign(constants.payload, word=reply.word, channels=reply.tag.channels),
+            constants.payload.ends_tile.eq(reply.tag.ends_tile),
         ]
         return walker.job
 
@@ -124,6 +143,7 @@ class PointwiseEngine(wiring.Component):
         m.d.comb += assign(
             walker.job.payload,
             view=command.residual,
+            column_step=1,
             upsample=command.upsample,
             odd_row=command.odd_row,
             **_tile_sizes(command),
@@ -137,11 +157,11 @@ def _tile_sizes(command: data.View) -> dict[str, Value]:
 
 
 class _WeightWalker(LineWalker):
-    """Tiles of weights. If the job's tag is set, channel words lead each target block's first."""
+    """Tiles of weights. The job's tag says what leads each target block's first."""
 
     def __init__(self, lanes: int) -> None:
         self._lanes = lanes
-        self._words = Signal(range(lanes + CHANNEL_WORDS + 1))
+        self._words = Signal(range(lanes + CHANNEL_WORDS + KNOT_WORDS + 2))
         kernel = WINDOW["kernel_rows"].width
         loops = {
             "word": 0,
@@ -150,7 +170,9 @@ class _WeightWalker(LineWalker):
             "kernel_row": kernel,
             "repeat": POINTWISE["target_blocks"].width,
         }
-        super().__init__(loops, tag=1, channels=1)
+        super().__init__(
+            loops, tag=data.StructLayout({"channels": 1, "curve": 1}), channels=1, curve=1
+        )
 
     def counts(self, job: data.View) -> Mapping[str, Value]:
         return {**super().counts(job), "word": self._words}
@@ -160,6 +182,9 @@ class _WeightWalker(LineWalker):
     ) -> Mapping[str, Value]:
         opens_block = ~nest.running | Cat(nest.last[name] for name in _TILE_LOOPS).all()
         longer = self._lanes + CHANNEL_WORDS
-        m.d.comb += self._words.eq(Mux(opens_block & job.tag, longer, self._lanes))
-        channels = nest.remaining["word"] > self._lanes
-        return {**super().describe(m, job, nest, pipe), "channels": channels}
+        longest = Mux(nest.running, longer + 1, longer + 1 + KNOT_WORDS)
+        opening = Mux(job.tag.curve, longest, longer)
+        m.d.comb += self._words.eq(Mux(opens_block & job.tag.channels, opening, self._lanes))
+        left = nest.remaining["word"]
+        kinds = {"channels": left > self._lanes, "curve": job.tag.curve & (left > longer)}
+        return {**super().describe(m, job, nest, pipe), **kinds}

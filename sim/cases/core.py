@@ -30,6 +30,7 @@ def inverted_residual(
 def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
     if core.general_layers:
         yield from _general_networks(rng)
+    yield from _pictures(rng)
     # The expansion is larger than the scratchpad, so this block must run in bands.
     rows = core.scratchpad_bytes // (96 * 50) + 3
     yield Case.of("bands", *inverted_residual(rng, "y", "x", (16, 96, 16)), x=pixels(16, rows, 50))
@@ -51,7 +52,35 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
         )
 
 
+def _pictures(rng: random.Random) -> Iterator[Case]:
+    """The load engine makes the first layer's words from plain pixels."""
+    for number in range(16):
+        channels, size, stride = 1 + number % 4, rng.choice((1, 3, 3, 7)), rng.choice((1, 2, 2, 4))
+        fields = {
+            "stride": stride,
+            "padding": tuple(rng.randrange(size + 1) for _ in range(4)),
+            "channel_zeros": tuple(rng.choices(range(256), k=channels)),
+        }
+        op = conv(rng, "y", ("x",), (9, channels, size, size), **fields)
+        picture = pixels(channels, rng.randint(size, 9), rng.randint(size, 40))
+        yield Case.of(f"picture {number}", op, x=picture)
+    for shape in ((1, 28, 28), (3, 1, 200)):
+        op = conv(rng, "y", ("x",), (10, *shape), padding=(0, 0, 0, 0))
+        yield Case.of(f"linear layer on {shape}", op, x=pixels(*shape))
+
+
 def _general_networks(rng: random.Random) -> Iterator[Case]:
+    yield Case.of(
+        "curves beside none",
+        conv(rng, "a", ("x",), (40, 20, 1, 1), curved=True),
+        conv(rng, "b", ("x",), (40, 20, 1, 1)),
+        conv(rng, "c", ("x",), (40, 20, 1, 1), curved=True),
+        depthwise(rng, "d", "a", (40, 1, 1), curved=True),
+        depthwise(rng, "e", "b", (40, 1, 1)),
+        depthwise(rng, "f", "c", (40, 1, 1), curved=True),
+        Concat(name="y", inputs=("d", "e", "f")),
+        x=pixels(20, 7, 9),
+    )
     yield Case.of(
         "classifier",
         conv(rng, "stem", ("x",), (16, 3, 3, 3), stride=2),

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import torch
 
-from compiler.ops.convolution import ChannelScale, GlobalAverage
+from compiler.ops.convolution import ChannelScale, GlobalAverage, Product
+from compiler.ops.moves import Interleave, Upsample
 from rtl.config import CoreConfig
 from sim.cases import Case
 from sim.cases.layers import depthwise, pixels, random_clamp, shift_ladder
@@ -37,6 +38,19 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
 
     if core.general_layers:
         yield from _averages_and_scales(rng)
+        yield from _curves(rng)
+        yield from _moves()
+    for size, stride, dilation in (
+        (3, 1, 2),
+        (3, 2, 2),
+        (5, 2, 3),
+        (3, 3, 1),
+        (3, 1, 36),
+        (15, 1, 1),
+    ):
+        op = depthwise(rng, "y", "x", (9, size, size), stride=stride, dilation=dilation)
+        name = f"{size}x{size} stride {stride}, dilation {dilation}"
+        yield Case.of(name, op, x=pixels(9, 6 + dilation, 9 + dilation))
 
     for number in range(30):
         channels, kernel = rng.randint(1, 50), (rng.randint(1, 5), rng.randint(1, 5))
@@ -54,3 +68,26 @@ def _averages_and_scales(rng: random.Random) -> Iterator[Case]:
         yield Case.of(f"average of {rows}x{columns}", average, x=pixels(37, rows, columns))
     gated = ChannelScale(name="y", inputs=("x", "g"), shift=7, input_zero=77, **random_clamp(rng))
     yield Case.of("channel scale", gated, x=pixels(40, 5, 9), g=pixels(40, 1, 1) // 2)
+    for shape in ((5, 1, 1), (40, 5, 9)):
+        product = Product(name="y", inputs=("x", "g"), shift=7, input_zero=77, **random_clamp(rng))
+        yield Case.of(f"product of {shape}", product, x=pixels(*shape), g=pixels(*shape))
+
+
+def _curves(rng: random.Random) -> Iterator[Case]:
+    for size, rows, columns in ((1, 6, 20), (3, 1, 1), (3, 7, 7), (5, 4, 9), (7, 4, 4)):
+        op = depthwise(rng, "y", "x", (37, size, size), curved=True)
+        yield Case.of(
+            f"curve of {size}x{size} on {rows}x{columns}", op, x=pixels(37, rows, columns)
+        )
+    op = depthwise(rng, "y", "x", (208, 3, 3), curved=True, **shift_ladder(208))
+    yield Case.of("curve of every shift", op, x=pixels(208, 3, 4))
+
+
+def _moves() -> Iterator[Case]:
+    for factors, size in (((2, 2), (5, 7)), ((3, 1), (2, 3)), ((9, 70), (1, 1))):
+        op = Upsample(name="y", inputs=("x",), factors=factors)
+        yield Case.of(f"upsample by {factors}", op, x=pixels(20, *size))
+    phases = {name: pixels(20, 3, 5) for name in "abcdef"}
+    yield Case.of(
+        "interleave", Interleave(name="y", inputs=tuple(phases), factors=(2, 3)), **phases
+    )

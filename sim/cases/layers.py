@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from compiler.ops.convolution import MAX_SHIFT, Conv, Depthwise, Kernel
+from compiler.ops.convolution import MAX_CURVE_SHIFT, MAX_SHIFT, Conv, Depthwise, Kernel
+from rtl.isa.operands import CURVE_SEGMENTS, KNOT_BITS, RISE_BITS
 
 K = TypeVar("K", bound=Kernel)
 
@@ -20,6 +21,24 @@ def random_clamp(rng: random.Random) -> dict[str, int]:
     zero = rng.randrange(40, 160)
     low, high = rng.choice([(0, 255), (zero, 255), (zero, rng.randrange(200, 255))])
     return {"output_zero": zero, "low": low, "high": high}
+
+
+def random_curve(rng: random.Random, shift: torch.Tensor) -> dict[str, Any]:
+    """A jagged curve, with ``shift`` shared out between the steps before and after it."""
+    steepest, highest = 1 << RISE_BITS - 1, 1 << KNOT_BITS - 1
+    rises = [
+        rng.choice((-steepest, steepest - 1, rng.randrange(-steepest, steepest)))
+        for _ in range(CURVE_SEGMENTS + 1)
+    ]
+    knots = torch.tensor(rises).cumsum(0)
+    knots = (knots - knots[CURVE_SEGMENTS // 2]).clamp(-highest, highest - 1)
+    later = torch.tensor([rng.randint(0, min(n, MAX_CURVE_SHIFT)) for n in shift.tolist()])
+    return {
+        "curve": knots.short(),
+        "rectify": rng.random() < 0.5,
+        "shift": (shift - later).to(torch.uint8),
+        "curve_shift": later.to(torch.uint8),
+    }
 
 
 def conv(
@@ -44,7 +63,9 @@ def _kernel(
     shape: tuple[int, ...],
     fields: dict[str, Any],
 ) -> K:
-    channels, (rows, columns) = shape[0], shape[2:]
+    """The field ``curved`` asks for a random curve."""
+    channels = shape[0]
+    rows, columns = ((n - 1) * fields.get("dilation", 1) + 1 for n in shape[2:])
     natural = round(math.log2(96 * math.sqrt(math.prod(shape[1:]))))
     shift = (natural + torch.randint(-1, 2, (channels,))).clamp(0, MAX_SHIFT)
     defaults: dict[str, Any] = {
@@ -55,7 +76,10 @@ def _kernel(
         "input_zero": rng.randrange(96, 160),
         **random_clamp(rng),
     }
-    return kind(name=name, inputs=inputs, **(defaults | fields))
+    fields = defaults | fields
+    if fields.pop("curved", False):
+        fields |= random_curve(rng, fields["shift"])
+    return kind(name=name, inputs=inputs, **fields)
 
 
 def shift_ladder(channels: int) -> dict[str, Any]:

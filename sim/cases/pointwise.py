@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from compiler.ops.convolution import MAX_RESIDUAL_SHIFT
+from compiler.ops.moves import Concat, Select
 from rtl.config import CoreConfig
 from sim.cases import Case
 from sim.cases.layers import conv, pixels, shift_ladder
@@ -37,6 +38,10 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
     op = conv(rng, "y", ("x",), (208, 4, 1, 1), **shift_ladder(208))
     yield Case.of("every shift", op, x=pixels(4, 3, 4))
     yield _longest_sum(rng)
+    yield from _geometries(rng)
+    yield from _pieces(rng, core)
+    if core.general_layers:
+        yield from _curves(rng, lanes)
 
     for shift in range(MAX_RESIDUAL_SHIFT + 1):
         fields = {"residual_shift": shift, "residual_zero": rng.randrange(256)}
@@ -56,6 +61,37 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
         )
         sizes = (rng.randint(size, 11) for size in kernel)
         yield Case.of(f"random {number}", op, x=pixels(inputs, *sizes))
+
+
+def _geometries(rng: random.Random) -> Iterator[Case]:
+    for stride, dilation in ((1, 2), (2, 3), (3, 1), (1, 36)):
+        op = conv(rng, "y", ("x",), (9, 20, 3, 3), stride=stride, dilation=dilation)
+        yield Case.of(f"stride {stride}, dilation {dilation}", op, x=pixels(20, 6 + dilation, 40))
+    for groups, inputs, outputs in ((2, 20, 17), (12, 4, 4), (9, 1, 3)):
+        op = conv(rng, "y", ("x",), (groups * outputs, inputs, 3, 3), groups=groups)
+        yield Case.of(f"{groups} groups", op, x=pixels(groups * inputs, 5, 6))
+
+
+def _pieces(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
+    """Sums that several commands hand on, for several blocks at once."""
+    for rows, columns in ((1, 1), (1, 3), (9, 23)):
+        joined = Concat(name="joined", inputs=("a", "b", "a"))
+        fields = {"curved": core.general_layers, "residual_zero": 99}
+        op = conv(rng, "y", ("joined", "r"), (50, 47, 1, 1), **fields)
+        inputs = {n: pixels(c, rows, columns) for n, c in (("a", 20), ("b", 7), ("r", 50))}
+        yield Case.of(f"pieces of {rows}x{columns}", joined, op, **inputs)
+    shuffle = Select(name="y", inputs=("x",), channels=tuple(rng.choices(range(70), k=40)))
+    yield Case.of("shuffle", shuffle, x=pixels(70, 3, 5))
+
+
+def _curves(rng: random.Random, lanes: int) -> Iterator[Case]:
+    for inputs, rows, columns in ((5, 1, 1), (lanes, 30, 20), (70, 4, 5)):
+        op = conv(rng, "y", ("x",), (3 * lanes - 1, inputs, 1, 1), curved=True)
+        yield Case.of(f"curve of {inputs} on {rows}x{columns}", op, x=pixels(inputs, rows, columns))
+    for zeros in ((0, 255), (255, 0), (128, 128)):
+        fields = shift_ladder(208) | dict(zip(("output_zero", "residual_zero"), zeros, strict=True))
+        op = conv(rng, "y", ("x", "r"), (208, 5, 1, 1), curved=True, residual_shift=2, **fields)
+        yield Case.of(f"curve with zeros {zeros}", op, x=pixels(5, 3, 4), r=pixels(208, 3, 4))
 
 
 def _longest_sum(rng: random.Random) -> Case:

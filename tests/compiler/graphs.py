@@ -2,12 +2,16 @@
 
 import math
 import random
+from functools import partial
+from itertools import product
 
 import torch
 
 from compiler.graph import Graph, Shape
-from compiler.ops.convolution import ChannelScale, Conv, Depthwise, GlobalAverage
-from compiler.ops.moves import Concat
+from compiler.ops.convolution import ChannelScale, Conv, Depthwise, GlobalAverage, Product
+from compiler.ops.moves import Concat, Interleave, Select, Upsample
+from compiler.ops.pool import MaxPool
+from sim.cases.layers import random_curve
 
 
 class Builder:
@@ -27,8 +31,8 @@ class Builder:
         self.ops.append(op)
         return op.name
 
-    def kernel(self, kind, inputs, weight_shape, **fields):
-        rows, columns = weight_shape[2:]
+    def kernel(self, kind, inputs, weight_shape, curved=False, **fields):
+        rows, columns = ((n - 1) * fields.get("dilation", 1) + 1 for n in weight_shape[2:])
         shift = min(round(math.log2(math.prod(weight_shape[1:])) / 2) + 6, 14)
         defaults = {
             "weight": self.integers(-128, 128, weight_shape, torch.int8),
@@ -38,11 +42,13 @@ class Builder:
             "input_zero": 125,
             "output_zero": 130,
         }
+        if curved:
+            defaults |= random_curve(random.Random(len(self.ops)), defaults["shift"])
         return self.add(kind, *inputs, **(defaults | fields))
 
     def conv(self, source, channels, kernel=1, *residual, **fields):
         size = (kernel, kernel) if isinstance(kernel, int) else kernel
-        shape = (channels, self.shapes[source].channels, *size)
+        shape = (channels, self.shapes[source].channels // fields.get("groups", 1), *size)
         return self.kernel(Conv, (source, *residual), shape, residual_zero=120, **fields)
 
     def depthwise(self, source, kernel=3, **fields):
@@ -75,6 +81,83 @@ def mobilenet(side=224):
             x = net.bottleneck(x, channels, stride=1 if repeat else stride)
     net.conv(net.average(net.conv(x, 1280)), 1000)
     return net
+
+
+def yolo(side=320, classes=80):
+    """YOLOv8n, up to its last convolutions: a builder and its outputs."""
+    net = Builder(3, side, side)
+    conv = partial(net.conv, curved=True)
+
+    def c2f(x, channels, repeats=1, shortcut=False):
+        half, x = channels // 2, conv(x, channels)
+        parts = [net.add(Select, x, channels=tuple(range(n, n + half))) for n in (0, half)]
+        for _ in range(repeats):
+            parts.append(conv(conv(parts[-1], half, 3), half, 3, *parts[-1:] * shortcut))
+        return conv(net.add(Concat, *parts), channels)
+
+    maps = [conv("x", 16, 3, stride=2)]
+    for channels, repeats in ((32, 1), (64, 2), (128, 2), (256, 1)):
+        maps.append(c2f(conv(maps[-1], channels, 3, stride=2), channels, repeats, True))
+    pools = [conv(maps.pop(), 128)]
+    for _ in range(3):
+        pools.append(net.add(MaxPool, pools[-1], kernel=(5, 5), stride=(1, 1), padding=(2, 2)))
+    down = [conv(net.add(Concat, *pools), 256)]
+    for channels in (128, 64):
+        doubled = net.add(Upsample, down[-1], factors=(2, 2))
+        down.append(c2f(net.add(Concat, doubled, maps.pop()), channels))
+    levels = [down.pop()]
+    for channels in (64, 128):
+        halved = conv(levels[-1], channels, 3, stride=2)
+        levels.append(c2f(net.add(Concat, halved, down.pop()), 2 * channels))
+    heads = product(levels, ((64, 64), (max(classes, 64), classes)))
+    return net, [net.conv(conv(conv(x, wide, 3), wide, 3), last) for x, (wide, last) in heads]
+
+
+def modern_graph(seed):
+    """A builder and its outputs: curves, dilations, groups and every way of moving channels."""
+    rng = random.Random(seed)
+    net = Builder(rng.choice((1, 2, 3, 4, 20)), rng.randint(1, 19), rng.randint(1, 17), seed=seed)
+    values = ["x"]
+    for _ in range(rng.randint(2, 9)):
+        x = rng.choice(values[-3:])
+        shape, channels = net.shapes[x], rng.randint(1, 50)
+        alike = [name for name in values if net.shapes[name][1:] == shape[1:]]
+        fields = {"curved": rng.random() < 0.6, "dilation": rng.choice((1, 1, 2, 3))}
+        stride, factors = rng.choice((1, 1, 1, 2, 3)), (rng.randint(1, 3), rng.randint(1, 2))
+        match rng.randrange(10 if max(shape[1:]) < 20 else 8):
+            case 0:
+                made = net.conv(
+                    x,
+                    channels,
+                    rng.choice((1, 3, (2, 7))),
+                    stride=stride,
+                    **fields,
+                    padding=(9, 10, 2, 1),
+                )
+            case 1:
+                made = net.depthwise(x, rng.choice((1, 3, 5, 7)), stride=stride, **fields)
+            case 2:
+                groups = rng.choice([n for n in range(1, 99) if shape.channels % n == 0])
+                made = net.conv(x, groups * rng.randint(1, 3), 3, groups=groups, **fields)
+            case 3 | 4:
+                made = net.add(Concat, x, *rng.choices(alike, k=rng.randint(0, 3)))
+            case 5:
+                first = rng.randrange(shape.channels)
+                picks = rng.choices(range(shape.channels), k=channels), range(first, shape.channels)
+                made = net.add(Select, x, channels=tuple(rng.choice(picks)))
+            case 6:
+                other = rng.choice(alike)
+                made = net.conv(x, net.shapes[other].channels, rng.choice((1, 3)), other, **fields)
+            case 7:
+                gate = net.conv(x, shape.channels, **fields)
+                made = net.add(Product, x, gate, shift=7, input_zero=125, output_zero=130)
+            case 8:
+                made = net.add(Upsample, x, factors=factors)
+            case _:
+                phases = [net.conv(x, channels) for _ in range(math.prod(factors))]
+                made = net.add(Interleave, *phases, factors=factors)
+        values.append(made)
+    return net, tuple(dict.fromkeys((values[-1], *rng.choices(values, k=2))))
 
 
 def random_graph(seed):

@@ -10,11 +10,12 @@ import numpy as np
 
 from compiler.job import Outcome
 from rtl.isa.convolution import DEPTHWISE, POINTWISE
-from rtl.isa.header import HEADER, Engine, Opcode, command_words
-from rtl.isa.transfer import BEAT_BYTES, TRANSFER
+from rtl.isa.header import HEADER, Engine, Opcode, brief_words, command_words
+from rtl.isa.operands import KNOT_WORDS, SEGMENT_PAIR
+from rtl.isa.transfer import BEAT_BYTES, LOAD, TRANSFER
 
 LAYOUTS = {
-    Engine.LOAD: TRANSFER,
+    Engine.LOAD: LOAD,
     Engine.STORE: TRANSFER,
     Engine.POINTWISE: POINTWISE,
     Engine.DEPTHWISE: DEPTHWISE,
@@ -25,18 +26,22 @@ def decode(code):
     """Each instruction's header, and its command if it has one."""
     position = 0
 
-    def take(layout):
+    def take(layout, brief=False):
         nonlocal position
-        start, position = position, position + 4 * command_words(layout)
-        return layout.from_bits(int.from_bytes(code[start:position], "little"))
+        words = command_words(layout)
+        start, position = position, position + 4 * (brief_words(words) if brief else words)
+        return layout.from_bits(
+            int.from_bytes(code[start:position].rjust(4 * words, b"\0"), "little")
+        )
 
     while (header := take(HEADER)).opcode != Opcode.END:
-        yield header, take(LAYOUTS[header.engine]) if header.opcode == Opcode.RUN else None
+        runs = header.opcode == Opcode.RUN
+        yield header, take(LAYOUTS[header.engine], header.brief) if runs else None
 
 
-def addresses(view, rows, blocks, columns):
-    """Of words as [row][column][block]."""
-    words = rows[:, None, None] * view.row_stride + columns[:, None] + blocks * view.block_stride
+def addresses(view, lines, blocks, columns):
+    """Of words as [row][column][block]. ``lines`` are the words to each row."""
+    words = lines[:, None, None] + columns[:, None] + blocks * view.block_stride
     words = (view.address + words) % (1 << 16)
     return np.where(words >= view.ring_end, words - view.ring_size, words)
 
@@ -81,8 +86,25 @@ class Interpreter:
             yield self.memory[start : start + command.words * self.lanes], chip.reshape(-1)
 
     def load(self, command):
+        if command.picture.used:
+            self.unpack(command, command.picture)
         for memory, chip in self.runs(command):
             chip[:] = memory
+
+    def unpack(self, command, picture):
+        unit, address = 1 + 2 * picture.triple, command.scratchpad_address
+        for run in range(command.runs):
+            row = np.resize(
+                list(picture.border)[: 3 if picture.triple else 4], picture.units * unit
+            )
+            if not picture.blank:
+                start = (command.memory_address + run * command.memory_stride) * BEAT_BYTES
+                real = row[picture.first * unit : (picture.last + 1) * unit]
+                real[:] = self.memory[start:][: len(real)]
+            full = self.lanes // unit * unit
+            for end in range(full, len(row) + 1, picture.pitch * unit):
+                self.chip[address, -full:] = row[end - full : end]
+                address += 1
 
     def store(self, command):
         for memory, chip in self.runs(command):
@@ -92,56 +114,87 @@ class Interpreter:
         words = self.chip[address : address + np.prod(shape)]
         return words.view(np.int8).astype(np.int64).reshape(*shape, self.lanes)
 
-    def taps(self, command, blocks):
+    def taps(self, command, blocks, stride, dilation):
         """The source under each kernel position, as [row][column][block][lane]."""
-        window, stride = command.window, 1 + command.window.stride_two
+        window, view = command.window, command.source
+        outputs = np.arange(window.rows)
         for row, column in np.ndindex(window.kernel_rows, window.kernel_columns):
-            rows = row + stride * np.arange(window.rows)
-            columns = column + stride * np.arange(window.columns)
+            rows = row * window.row_dilation + window.row_step * outputs
+            columns = column * dilation + stride * np.arange(window.columns)
             real = np.outer(
                 (window.top <= rows) & (rows < window.bottom),
                 (window.left <= columns) & (columns < window.right),
             )
             values = np.full((*real.shape, blocks, self.lanes), command.zero, np.int64)
-            words = addresses(command.source, rows, np.arange(blocks), columns)
-            values[real] = self.chip[words[real]]
+            lines = row * view.row_stride + outputs * window.row_jump
+            values[real] = self.chip[addresses(view, lines, np.arange(blocks), columns)[real]]
             yield values
 
-    def write(self, command, values, first_block=0):
-        rows, columns, blocks = map(np.arange, values.shape[:3])
-        words = addresses(command.target, rows, first_block + blocks, columns)
-        self.chip[words] = values.clip(command.clamp.low, command.clamp.high)
+    def number(self, address):
+        return int.from_bytes(self.chip[address].tobytes(), "little")
+
+    def curve(self, curve, values, knots, shifts):
+        """``knots`` and ``shifts`` are addresses."""
+        if not curve.used:
+            return values
+        pairs = (SEGMENT_PAIR.from_bits(self.number(knots + n)) for n in range(KNOT_WORDS))
+        knot, rise = np.array([(s.knot, s.rise) for pair in pairs for s in pair]).T
+        segment, part = np.divmod(values.clip(-1024, 1023) + 1024, 64)
+        values = (
+            values.clip(0, 16383) * curve.rectify + knot[segment] + (rise[segment] * part + 32 >> 6)
+        )
+        shift = self.number(shifts) >> 3 * np.arange(self.lanes) & 7
+        return ((2 * values >> shift) + 1 >> 1) + curve.offset
+
+    def write(self, command, values, block, step=1):
+        rows, columns = map(np.arange, values.shape[:2])
+        words = addresses(command.target, rows * command.target.row_stride, block, columns * step)
+        self.chip[words[..., 0]] = values.clip(command.clamp.low, command.clamp.high)
 
     def pointwise(self, command):
-        window, lanes, address = command.window, self.lanes, command.weights
-        assert window.rows * window.columns <= self.core.accumulator_pixels
-        source = np.concatenate(list(self.taps(command, command.source_blocks)), 2)
+        window, lanes, curve = command.window, self.lanes, command.curve
+        held = 1 if command.first and command.last else command.target_blocks
+        assert window.rows * window.columns * held <= self.core.accumulator_pixels
+        taps = self.taps(command, command.source_blocks, window.column_step, window.column_dilation)
+        source = np.concatenate(list(taps), 2)
+        address = command.weights + KNOT_WORDS * curve.used
+        if command.first:
+            self.sums = {}
         for block in range(command.target_blocks):
-            if command.first:
+            shifts, address = address, address + curve.used
+            if command.first or command.last:
                 channels = self.chip[address : address + 8].reshape(-1).view(np.int32)
-                self.sums, self.shift = channels[::2].astype(np.int64), channels[1::2].copy()
+                self.sums.setdefault(block, channels[::2].astype(np.int64))
                 address += 8
             tiles = self.signed_words(address, source.shape[2], lanes)
             address += source.shape[2] * lanes
             surplus = (tiles[..., ::2] * tiles[..., 1::2]).sum((0, 2))
-            self.sums = self.sums + np.tensordot(source, tiles, ((2, 3), (0, 2))) + surplus
+            products = np.tensordot(source, tiles, ((2, 3), (0, 2)))
+            self.sums[block] = self.sums[block] + products + surplus
             if command.last:
-                values = (self.sums.astype(np.int32) >> self.shift)[:, :, None]
+                values = self.sums[block].astype(np.int32) >> channels[1::2]
+                values = self.curve(curve, values, command.weights, shifts)
                 if command.add_residual:
                     rows = (np.arange(window.rows) + command.odd_row) >> command.upsample
                     columns = np.arange(window.columns) >> command.upsample
-                    words = addresses(command.residual, rows, np.array([block]), columns)
+                    view = command.residual
+                    words = addresses(view, rows * view.row_stride, block, columns)[..., 0]
                     values += self.chip[words].astype(np.int32) << command.residual_shift
                 self.write(command, values, block)
 
     def depthwise(self, command):
-        window, blocks = command.window, command.blocks
-        positions = window.kernel_rows * window.kernel_columns
-        weights = self.signed_words(command.weights, blocks, positions)
-        channels = self.signed_words(command.channels, blocks, 4).astype(np.int8)
-        channels = channels.transpose(0, 2, 1).copy().view(np.int32)[..., 0]
-        taps = enumerate(self.taps(command, blocks))
-        sums = sum((values - command.zero) * weights[:, tap] for tap, values in taps)
+        window, blocks, curve = command.window, command.blocks, command.curve
+        step = window.column_step
+        taps = list(self.taps(command, blocks, step << command.alternate, step))
+        weights = self.signed_words(command.weights, blocks, len(taps))
+        sums = sum((values - command.zero) * weights[:, tap] for tap, values in enumerate(taps))
+        if command.product:
+            sums += (taps[5] - command.zero) * taps[2].astype(np.int8)
         if command.reduce:
             sums = sums.sum((0, 1), keepdims=True)
-        self.write(command, (sums + (channels << 4 >> 4)) >> (channels >> 28 & 15))
+        for block in range(blocks):
+            shifts = command.channels + KNOT_WORDS * curve.used + block * (4 + curve.used)
+            channels = self.chip[shifts + curve.used :][:4].T.copy().view(np.int32)[:, 0]
+            values = (sums[:, :, block] + (channels << 4 >> 4)) >> (channels >> 28 & 15)
+            values = self.curve(curve, values, command.channels, shifts)
+            self.write(command, values, block, command.target_step)

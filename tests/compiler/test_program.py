@@ -9,7 +9,7 @@ from compiler.program import assemble
 from rtl.config import TARGETS
 from rtl.isa.header import Engine
 from sim.machine import Simulator
-from tests.compiler.graphs import Builder, mobilenet, random_graph
+from tests.compiler.graphs import Builder, mobilenet, modern_graph, random_graph
 from tests.compiler.interpreter import Interpreter
 
 AXI, LARGE, MEDIUM, SMALL = (TARGETS[n] for n in ("axi", "ulx3s-85f", "ulx3s-45f", "ulx3s-25f"))
@@ -29,8 +29,9 @@ def check(net, target, *outputs, machine=None):
 
 
 @pytest.mark.parametrize("seed", range(36))
-def test_random_graphs_on_cramped_cores(seed):
-    net, outputs = random_graph(seed)
+@pytest.mark.parametrize("make", [random_graph, modern_graph])
+def test_random_graphs_on_cramped_cores(make, seed):
+    net, outputs = make(seed)
     target = shrunk(
         (AXI, MEDIUM)[seed % 2], 1024 << seed % 3, accumulator_pixels=512 if seed % 5 else 16
     )
@@ -116,8 +117,13 @@ def test_ten_times_the_rows_take_ten_times_the_tasks():
     ("shape", "layers", "message"),
     [
         ((64, 3, 4000), lambda net: net.add(Concat, "x", "x"), "layer0: too large .* on-chip"),
-        ((8, 9, 9), lambda net: net.conv(net.conv("x", 8), 8, stride=3), "layer1: .* stride"),
-        ((8, 20, 20), lambda net: net.depthwise("x", 17), "layer0: kernels .* at most 15"),
+        ((8, 99, 9), lambda net: net.conv("x", 8, stride=64), "layer0: strides .* at most 63"),
+        ((8, 9, 9), lambda net: net.conv("x", 8, padding=(128,) * 4), "layer0: padding .* 127"),
+        (
+            (8, 20, 20),
+            lambda net: net.depthwise("x", 17),
+            "layer0: a depthwise kernel .* at most 15",
+        ),
         ((8, 999, 999), lambda net: net.conv("x", 64), "has 32 MB; its largest layer is layer0"),
     ],
 )

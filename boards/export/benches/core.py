@@ -130,8 +130,8 @@ def core_bench(modules: Sequence[str], target: Target) -> Bench:
     job, golden = program.job(inputs), graph.golden(inputs)
     vectors = MemoryVectors(BEAT_BYTES, image_size(program))
     vectors.hold(*job.resident, *job.inputs)
-    for output in graph.outputs:
-        vectors.expect(program.addresses[output], program.network.layouts[output], golden[output])
+    for output, held in program.outputs.items():
+        vectors.expect(program.addresses[held], program.network.layouts[held], golden[output])
     high, low = divmod(BASE, 1 << REGISTER_BITS)
     script = [
         (EXPECT, "identity", target.core.identity),

@@ -16,6 +16,7 @@ from rtl.config import CoreConfig, Target
 from rtl.isa.encoding import pack
 from rtl.isa.header import Engine
 from rtl.isa.operands import ADDRESS_BITS
+from sim.cases import Case
 
 ENGINE = """\
 {% extends "memory" %}
@@ -71,8 +72,12 @@ def engine_bench(module: str, engine: Engine, unit: wiring.Component, target: Ta
     names, commands, total = [], [], 0
     for case, network, cycles in chain(*samples_by_kind(module, target)):
         if steps := [step for step in network.steps if step.engine is engine]:
-            golden = _golden_values(network, case.inputs)
-            commands += [command for step in steps for command in scratchpad.place(step, golden)]
+            golden = _golden_values(network, case)
+            commands += [
+                command
+                for step in steps
+                for command in scratchpad.place(step, network.layouts, golden)
+            ]
             names.append(case.name)
             total += cycles
     ports = unit.signature.members
@@ -84,14 +89,12 @@ def engine_bench(module: str, engine: Engine, unit: wiring.Component, target: Ta
     return Bench(ENGINE, names, total, {"commands": table, **scratchpad.vectors.tables}, values)
 
 
-def _golden_values(network: Network, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def _golden_values(network: Network, case: Case) -> dict[str, torch.Tensor]:
     """Every value, those that only lowering makes included."""
-    values = dict(inputs)
-    for name, (source, patches) in network.feeds.items():
-        values[name] = patches.arrange(inputs[source]) if patches else inputs[source]
-    for step in network.steps:
-        values[step.name] = step.op.golden(*(values[name] for name in step.op.inputs))
-    return values
+    values = case.graph.golden(case.inputs)
+    values |= {name: p.arrange(values[p.source]) for name, p in network.patches.items()}
+    # The rest are copies.
+    return values | {s.name: values[s.inputs[0]] for s in network.steps if s.name not in values}
 
 
 class _Scratchpad:
@@ -101,11 +104,13 @@ class _Scratchpad:
         self.vectors = MemoryVectors(core.lanes, core.lanes << ADDRESS_BITS)
         self._lanes, self._free = core.lanes, 0
 
-    def place(self, step: Step, values: Mapping[str, torch.Tensor]) -> Iterator[Command]:
+    def place(
+        self, step: Step, layouts: Mapping[str, Layout], values: Mapping[str, torch.Tensor]
+    ) -> Iterator[Command]:
         """The commands that make the step's whole result in one tile."""
         sources = [
-            _operand(self._hold(layout.pack(values[name])), layout)
-            for name, layout in zip(step.inputs, step.sources, strict=True)
+            _operand(self._hold(layouts[name].pack(values[name])), layouts[name])
+            for name in step.inputs
         ]
         constants, workspace = self._hold(step.constants()), self._reserve(step.workspace_words)
         target = _operand(self._reserve(step.result.words), step.result)

@@ -16,6 +16,7 @@ from sim.yosys import run_script
         (unsigned(4), unsigned(8)),
         (unsigned(5), signed(4)),
         (signed(6), unsigned(2)),
+        (signed(8), unsigned(6)),
     ],
 )
 def test_adders_equal_the_portable_multiplier_for_every_input(a, b, tmp_path):
@@ -24,6 +25,7 @@ def test_adders_equal_the_portable_multiplier_for_every_input(a, b, tmp_path):
     adders = rtlil.convert(Multiplier(a, b, dsp=False), name="adders", platform=platform)
     (tmp_path / "portable.il").write_text(rtlil.convert(Multiplier(a, b), name="portable"))
     script = f"""
+        read_verilog -defer +/ecp5/cells_sim.v; hierarchy -top adders; proc; flatten -wb;
         read_rtlil portable.il;
         miter -equiv -make_assert portable adders proof; prep -flatten -top proof;
         sat -verify -prove-asserts -set-init-undef -set-def-inputs -enable_undef
