@@ -79,8 +79,8 @@ def _join_curves(graph: FloatGraph) -> FloatGraph:
         if isinstance(layer, Activation | Multiply) and isinstance(inner, Activation):
             line = as_line(inner.curve)
             is_shared = graph.reads[inner.name] > 1
-            folds = line and (is_shared or isinstance(layer, Multiply) or line.high == -line.low)
-            if not folds and (isinstance(layer, Multiply) or not is_shared):
+            folds = line and (is_shared or line.high == -line.low == torch.inf)
+            if layer.curve and not folds and (isinstance(layer, Multiply) or not is_shared):
                 inputs = (*layer.inputs[:-1], *inner.inputs)
                 layer = replace(layer, inputs=inputs, curve=compose(layer.curve, inner.curve))
         layers[layer.name] = layer

@@ -132,12 +132,13 @@ class Activation(Layer):
 class Multiply(Layer):
     """The first input times a curve of the second."""
 
-    curve: Curve = torch.clone
+    curve: Curve | None = torch.clone
+    """None if the second input's bytes are a gate already, and so need no table."""
     by_channel: bool
     """Whether the second input is one pixel, as in squeeze-and-excite."""
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return inputs[0] * self.curve(inputs[1])
+        return inputs[0] * (self.curve(inputs[1]) if self.curve else inputs[1])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from math import prod
+from math import ceil, log2, prod
 from typing import NamedTuple
 
 import torch
@@ -10,9 +10,10 @@ import torch
 from compiler.float_graph.graph import FloatGraph, Samples
 from compiler.float_graph.layers import Affine, Average, Layer
 from compiler.graph import Quantisation, Shape
-from compiler.ops.convolution import GlobalAverage
-from compiler.quantiser import ties
+from compiler.ops.convolution import MAX_SHIFT, GlobalAverage
+from compiler.quantiser import gates, ties
 from compiler.quantiser.balance import Balance
+from compiler.quantiser.survey import Survey
 
 MAX_SAMPLES = 64
 MIN_SAMPLES = 8
@@ -39,27 +40,19 @@ def choose_samples(count: int, sizes: Sequence[int] = ()) -> list[int]:
     return [index * count // wanted for index in range(wanted)]
 
 
-class Calibration(NamedTuple):
-    quantisation: dict[str, Quantisation]
-    arguments: Mapping[str, torch.Tensor]
-    """Typical arguments of each convolution's curve."""
-
-
 def calibrate(
     graph: FloatGraph,
     samples: Samples,
+    surveys: Mapping[str, Survey],
     uniform: Collection[Sequence[str]],
     advance: Callable[[], object],
-) -> Calibration:
-    """Each list of names in ``uniform`` gets a single scale and zero point.
-
-    It calls ``advance`` twice for each layer.
-    """
-    balance = Balance(graph, samples, uniform, advance)
-    ranges = {graph.input: _extremes(graph.input, balance)}
+) -> dict[str, Quantisation]:
+    """Each list of names in ``uniform`` gets a single scale and zero point."""
+    balance = Balance(graph, surveys, uniform)
+    ranges = {graph.input: _extremes(surveys[graph.input], balance[graph.input])}
     averaged = {}
     for layer, values in graph.evaluate(samples):
-        span = _extremes(layer.name, balance)
+        span = _extremes(surveys[layer.name], balance[layer.name])
         if sum(map(torch.numel, values[layer.name])) < FEW_VALUES:
             span = _widened(span, layer)
         elif layer.name not in graph.outputs:
@@ -92,9 +85,14 @@ def calibrate(
     for layer, shape in averaged.items():
         if {layer.name} in tied:
             chosen[layer.name] = _exact_for_average(layer, shape, chosen)
+    for product, gate in gates.gated(graph).items():
+        # The product's scale is its factors', times the power of two that its range needs.
+        finest = chosen[graph.by_name[product].inputs[0]].scale / gates.OPEN
+        shift = min(max(ceil(log2(chosen[product].scale / finest) - 0.2), 0), MAX_SHIFT)
+        chosen[product] = replace(chosen[product], scale=finest * 2**shift)
+        chosen[gate] = Quantisation(1 / gates.OPEN, 0)
     balance.suit_curves({name: whole.scale for name, whole in chosen.items()})
-    by_channel = {name: _times(whole, balance[name]) for name, whole in chosen.items()}
-    return Calibration(by_channel, balance.arguments)
+    return {name: _times(whole, balance[name]) for name, whole in chosen.items()}
 
 
 def _times(whole: Quantisation, shares: torch.Tensor) -> Quantisation:
@@ -112,9 +110,8 @@ def _exact_for_average(
     return replace(wanted, scale=scale * 2**shift / (weight * source.rows * source.columns))
 
 
-def _extremes(name: str, balance: Balance) -> Range:
-    low, high, _ = balance.surveys[name]
-    return Range(float((low / balance[name]).min()), float((high / balance[name]).max()))
+def _extremes(survey: Survey, shares: torch.Tensor) -> Range:
+    return Range(float((survey.low / shares).min()), float((survey.high / shares).max()))
 
 
 def _widened(span: Range, layer: Layer) -> Range:

@@ -1,7 +1,7 @@
 """Measuring what quantising lost, and refusing a model that has lost too much."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from math import exp, log
 from typing import NamedTuple
 
@@ -9,10 +9,14 @@ import torch
 from torch import Tensor
 
 from compiler.errors import UserError
-from compiler.float_graph.graph import Samples
+from compiler.float_graph.graph import FloatGraph, Samples
+from compiler.float_graph.layers import Affine
 
-MAX_ERROR = 0.3
+MAX_ERROR = 0.25
 """An output channel that is further off than this share of its spread does not track float."""
+MAX_CLASS_ERROR = 0.35
+MANY_CLASSES = 100
+"""Most of so many classes are absent from calibration, and so spread less than they will in use."""
 
 
 class Loss(NamedTuple):
@@ -38,14 +42,17 @@ class Loss(NamedTuple):
         spread = _variance(self.square.mean(), self.mean.mean())
         return float(self.error.mean() / (spread or 1)) ** 0.5
 
+    @property
+    def spreads(self) -> Tensor:
+        """Each channel's standard deviation. With few values, its distance from zero counts too."""
+        variance = _variance(self.square, self.mean) + self.square / self.count**2
+        return variance.where(variance > 0, variance.max().clamp(min=1e-12)).sqrt().float()
+
     def by_channel(self, *, may_be_dead: bool) -> Tensor:
         """Each channel's error, as a share of its own spread."""
-        # With few values, a channel's distance from zero is the better measure of its size.
-        spread = _variance(self.square, self.mean) + self.square / self.count
-        if may_be_dead:
-            # After a ReLU, what little leaks through a closed channel is no measure of it.
-            spread = spread.clamp(min=float(self.square.mean()) / 4)
-        return (self.error / spread.where(spread > 0, spread.max().clamp(min=1e-12))).sqrt()
+        # After a ReLU, what little leaks through a closed channel is no measure of it.
+        floor = float(self.square.mean().sqrt()) / 2 * may_be_dead
+        return self.error.sqrt() / self.spreads.clamp(min=floor)
 
 
 def _variance(square: Tensor, mean: Tensor) -> Tensor:
@@ -53,20 +60,31 @@ def _variance(square: Tensor, mean: Tensor) -> Tensor:
     return (square - mean**2).clamp(min=square / 20**2)
 
 
-def judge(outputs: Mapping[str, tuple[Tensor, int]], layers: Mapping[str, float]) -> None:
-    """Show the outputs' error, or refuse it. Each has its channels' errors and sample size."""
-    for name, (errors, count) in outputs.items():
+def judge(graph: FloatGraph, losses: Mapping[str, Loss], alike: Collection[str]) -> None:
+    """Show the outputs' error, or refuse it. The channels of those in ``alike`` are of one kind."""
+    outputs = {}
+    for name in graph.outputs:
+        layer, loss = graph.by_name[name], losses[name]
+        is_open = isinstance(layer, Affine) and not (layer.clamps or layer.curve)
+        errors = (
+            torch.tensor([loss.overall])
+            if name in alike
+            else loss.by_channel(may_be_dead=not is_open)
+        )
+        outputs[name] = errors
         # The worst of many channels, each seen only a few times, is partly chance.
-        chance = exp((2 * log(len(errors)) / count) ** 0.5)
+        chance = exp((2 * log(len(errors)) / loss.count) ** 0.5)
         typical, worst = float(errors.square().mean().sqrt()), float(errors.max())
-        if not (typical <= MAX_ERROR and worst <= MAX_ERROR * chance):
-            lost = next((x for x, error in layers.items() if error > MAX_ERROR / 2), name)
+        is_classes = graph.shapes[name][1:] == (1, 1) and len(errors) >= MANY_CLASSES
+        limit = MAX_CLASS_ERROR if is_classes else MAX_ERROR
+        if not (typical <= limit and worst <= limit * chance):
+            lost = next((x for x, own in losses.items() if own.overall > MAX_ERROR / 2), name)
             where = f", and {worst:.0%} in channel {int(errors.argmax())}," * (len(errors) > 1)
             raise UserError(
                 f"the INT8 model does not track the float model: {name} is off by {typical:.0%}"
                 f"{where} on the calibration inputs; the loss grows large at {lost}"
             )
-    every = torch.cat([errors for errors, _ in outputs.values()])
+    every = torch.cat([*outputs.values()])
     print(
         f"INT8 error against float on the calibration inputs: {every.square().mean().sqrt():.1%} "
         f"of the outputs' spread, and {every.max():.1%} at worst",

@@ -18,7 +18,7 @@ _STEPS = [2 ** (n / 2) for n in range(-24, 4)]
 class Fit(NamedTuple):
     error: float
     step: float
-    """The unit of the curve's argument and of its result."""
+    """The unit of the curve's argument."""
     knots: Tensor
 
 
@@ -27,16 +27,23 @@ def best_fit(curve: Curve, arguments: Tensor, steps: Iterable[float] = _STEPS) -
     return min((_fit(curve, arguments, step) for step in steps), key=lambda fit: fit.error)
 
 
-def _fit(curve: Curve, arguments: Tensor, step: float) -> Fit:
+def best_gate_fit(curve: Curve, arguments: Tensor, unit: float) -> Fit:
+    """The same for a curve that is flat at both ends, whose result counts in ``unit``."""
+    return min((_fit(curve, arguments, step, unit) for step in _STEPS), key=lambda fit: fit.error)
+
+
+def _fit(curve: Curve, arguments: Tensor, step: float, unit: float | None = None) -> Fit:
+    """With no ``unit``, the result counts in steps too, and the knots are added to a ReLU."""
+    slope, unit = float(unit is None), unit or step
     x = (arguments / step).clamp(-REACH, REACH).double()
-    wanted = curve(arguments.clone()) / step - x.relu()
+    wanted = curve(arguments.clone()) / unit - slope * x.relu()
     place = (x.clamp(-_HALF, _HALF - 1) + _HALF) / SEGMENT
     index, share = place.long(), place.frac()
 
     # Least squares, drawn to the function's own values where there are few arguments.
     grid = torch.linspace(-_HALF, _HALF, CURVE_SEGMENTS + 1)
     normal = torch.eye(len(grid), dtype=torch.float64) * 3
-    moments = (curve(grid * step) / step - grid.relu()).double() * 3
+    moments = (curve(grid * step) / unit - slope * grid.relu()).double() * 3
     ends = (index, 1 - share), (index + 1, share)
     for row, weight in ends:
         moments.index_add_(0, row, weight * wanted)
@@ -50,4 +57,8 @@ def _fit(curve: Curve, arguments: Tensor, step: float) -> Fit:
     knots = (heights - heights[middle] + knots[middle]).clamp(-most, most)
     error = (knots[index].lerp(knots[index + 1], share) - wanted).square().mean()
     # The argument and the result are each rounded.
-    return Fit(float(error + 2 / 12) * step**2, step, knots.to(torch.int16))
+    return Fit(
+        float(error + 1 / 12) * unit**2 + (slope or 1 / 16) * step**2 / 12,
+        step,
+        knots.to(torch.int16),
+    )

@@ -60,6 +60,8 @@ def _followed(layer: Layer, channels: dict[str, Tensor]) -> list[Tensor]:
     inputs, op = [channels[name] for name in layer.inputs], op_of(layer)
     if isinstance(op, Concat | Select):
         return [op.golden(*inputs)]
+    if isinstance(layer, Multiply) and not layer.curve:
+        return []
     if isinstance(layer, Average | Multiply):
         return inputs[:1]
     return inputs if op else inputs[1:]
@@ -72,7 +74,7 @@ def _single_scaled(graph: FloatGraph) -> Iterator[str]:
     pulled |= {x.name for x in graph.layers if isinstance(x, Affine) and x.curve}
     pulled = {name for group in groups(graph.shapes, links) if group & pulled for name in group}
     for layer in graph.layers:
-        if isinstance(layer, Activation | Multiply):
+        if isinstance(layer, Activation | Multiply) and layer.curve:
             yield layer.inputs[-1]
         if isinstance(layer, Activation):
             yield layer.name
