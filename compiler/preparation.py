@@ -25,6 +25,10 @@ class Preparation:
         if not all(map(isfinite, (*self.mean, *self.std))) or min(self.std, default=0) <= 0:
             raise UserError("--mean must be finite, and --std above 0")
 
+    def __str__(self) -> str:
+        mean, std = (" ".join(f"{x:g}" for x in values) for values in (self.mean, self.std))
+        return f"{'BGR' if self.bgr else 'RGB'} pixels, less {mean}, over {std}"
+
     def tensors(self, channels: int) -> tuple[Tensor, Tensor]:
         """The mean and the deviation, each of (channels, 1, 1)."""
         for option, values in ("--mean", self.mean), ("--std", self.std):

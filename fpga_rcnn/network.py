@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import tree_map
+from PIL import Image
+from torch.utils._pytree import tree_leaves, tree_map
 
 from compiler.errors import UserError
 from compiler.graph import Graph, Quantisation, Shape, as_shape, one_sample
 from compiler.model_file import save_model
 from compiler.network import INPUT, Signature
+from compiler.ops.table import Table
 from compiler.tail import Tail
+from fpga_rcnn.classifying import Classification, PictureInput
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
 
 NOTABLE_LOSS = 0.15
@@ -63,7 +66,9 @@ class Network(Compiled):
 
     @property
     def _signature(self) -> Signature:
-        return Signature(**self._interface)
+        return Signature(
+            **{k: v for k, v in self._interface.items() if k in Signature.__annotations__}
+        )
 
     @property
     def input_shapes(self) -> dict[str, Shape]:
@@ -93,6 +98,51 @@ class Network(Compiled):
         if x.shape == sizes:
             outputs = [output[0] for output in outputs]
         return Result(tree_map(outputs.__getitem__, self._signature.nesting), total_cycles(runs))
+
+    @property
+    def is_classifier(self) -> bool:
+        """Whether it gives one list of scores."""
+        blank = {x: torch.zeros(sizes, dtype=torch.uint8) for x, sizes in self._map_shapes.items()}
+        first, *others = self._outputs(Run(blank, None))
+        return not others and first.squeeze().dim() <= 1
+
+    @property
+    def _map_shapes(self) -> dict[str, Shape]:
+        shapes = self.graph.shapes(self.input_shapes)
+        return {name: shapes[name] for name in self.graph.outputs}
+
+    def prepare(self, image: Image.Image) -> torch.Tensor:
+        """A picture as the input that ``run`` takes."""
+        if not (fields := self._interface.get("pictures")):
+            raise UserError(
+                "this model does not hold how its pictures are prepared: compile it again with "
+                "`fpga-rcnn compile`, or give `fpga_rcnn.compile` its mean and std"
+            )
+        x = PictureInput.from_fields(fields)(image)
+        return x.movedim(0, -1) if self._signature.channels_last else x
+
+    def classify(
+        self, image: Image.Image, device: str = DEFAULT_DEVICE, top: int = 5
+    ) -> Classification:
+        """The ``top`` classes. The host takes the softmax, unless the model gives shares of one."""
+        if top < 1:
+            raise UserError(f"at least one class must be listed, not {top}")
+        if not self.is_classifier:
+            raise UserError("this model gives maps or several outputs, not a score for each class")
+        output, cycles = self.run(self.prepare(image), device)
+        scores = tree_leaves(output)[0].flatten()
+        if not self._gives_shares:
+            scores = scores.softmax(0) if len(scores) > 1 else scores.sigmoid()
+        indices = scores.argsort(descending=True, stable=True)[:top]
+        names = self._interface.get("classes") or range(len(scores))
+        return Classification([str(names[n]) for n in indices], indices, scores[indices], cycles)
+
+    @property
+    def _gives_shares(self) -> bool:
+        if self.tail and self.tail.arithmetic:
+            return bool({"softmax", "sigmoid"} & {*self.tail.arithmetic})
+        ends = self.graph.quantisation[self.graph.outputs[0]].dequantise(torch.tensor([0, 255]))
+        return isinstance(self.graph.ops[-1], Table) and bool(ends.min() >= 0 and ends.max() < 1.3)
 
     def _outputs(self, run: Run) -> list[torch.Tensor]:
         outputs = [

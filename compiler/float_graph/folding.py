@@ -7,7 +7,6 @@ from operator import add
 
 import torch
 
-from compiler.float_graph.channels import fold_selections, push_through_copies
 from compiler.float_graph.curves import as_line, compose, is_like_relu
 from compiler.float_graph.graph import FloatGraph
 from compiler.float_graph.layers import (
@@ -20,10 +19,12 @@ from compiler.float_graph.layers import (
     Pad,
     op_of,
 )
+from compiler.float_graph.pushing import push_through_copies
 from compiler.ops.moves import Upsample
 from rtl.isa.operands import WINDOW
 
 MAX_KERNEL = (1 << WINDOW["kernel_rows"].width) - 1
+MAX_PADDING = 127
 FEW_CHANNELS = 16
 """Up to this many channels are one tile of the array, so a dense layer is as cheap as any."""
 
@@ -31,8 +32,7 @@ FEW_CHANNELS = 16
 def fold(graph: FloatGraph) -> FloatGraph:
     for step in (_join_curves, _straighten, push_through_copies, _fold_forward, _fold_back):
         graph = step(graph)
-    graph = graph.with_layers(op for layer in graph.layers for op in as_ops(layer, graph))
-    return fold_selections(graph)
+    return graph.with_layers(op for layer in graph.layers for op in as_ops(layer, graph))
 
 
 def as_ops(layer: Layer, graph: FloatGraph) -> Iterator[Layer]:
@@ -116,7 +116,7 @@ def _fold_forward(graph: FloatGraph) -> FloatGraph:
         source = graph.by_name.get(layer.inputs[0])
         if isinstance(layer, Convolution) and isinstance(source, Pad):
             padding = tuple(map(add, layer.padding, source.padding))
-            if min(source.padding) >= 0 and max(padding) <= MAX_KERNEL:
+            if min(source.padding) >= 0 and max(padding) <= MAX_PADDING:
                 layer = replace(layer, inputs=source.inputs, padding=padding)
         elif isinstance(layer, Elementwise) and len(layer.inputs) == 2:
             for fine, coarse in layer.inputs[::-1], layer.inputs:

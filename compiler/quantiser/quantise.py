@@ -44,12 +44,13 @@ def quantise(
     input: Preparation | Given | None = None,
     fixed: Mapping[str, Quantisation] | None = None,
     uniform: Collection[Sequence[str]] = (),
+    judged: bool = True,
 ) -> Quantised:
     """Quantise a graph for samples of (channels, rows, columns), or refuse if too much is lost.
 
     With a ``Preparation``, the samples and the result's input are RGB bytes. ``fixed`` dictates
     the quantisation of outputs that ``tap`` made. Each list of names in ``uniform`` gets a single
-    scale and zero point.
+    scale and zero point. Unless ``judged``, the caller is to judge the outputs.
     """
     graph, fixed = gates.shape_gates(graph), dict(fixed or {})
     if isinstance(input, Preparation):
@@ -77,7 +78,8 @@ def quantise(
                 map(meaning.dequantise, conversion.values[layer.name]), wanted
             )
             progress.update(2)
-    judge(graph, losses, {*fixed, *(name for names in uniform for name in names)})
+    if judged:
+        judge(graph, losses, {*fixed, *(name for names in uniform for name in names)})
     outputs = tuple(dict.fromkeys(graph.outputs))
     return Quantised(
         Graph(

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from itertools import product
+from math import gcd
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compiler.float_graph.folding import MAX_KERNEL
+from compiler.float_graph.folding import MAX_KERNEL, MAX_PADDING
 from compiler.float_graph.layers import NO_PADDING, Activation, Convolution, Multiply, Pad, Padding
 from compiler.ops.moves import Interleave, Select
 from compiler.ops.pool import MaxPool
 from compiler.readers.builder import Builder, Unsupported
 
-MAX_STRIDE = 2
-MAX_DILATION = 36
+MAX_STEP = 63
+"""The largest stride or dilation."""
 
 
 def convolve(
@@ -29,26 +30,21 @@ def convolve(
     groups: int = 1,
     part: str = "",
 ) -> str:
-    kernel, inner = weight.shape[2:], builder.layers.get(source)
+    kernel = weight.shape[2:]
     if groups > 1 and max(kernel) > MAX_KERNEL:
         size = f"{kernel[0]}x{kernel[1]}"
         raise Unsupported(f"its window of {size} is over {MAX_KERNEL}x{MAX_KERNEL}")
-    if dilation > MAX_DILATION:
-        raise Unsupported(f"its dilation is over {MAX_DILATION}")
-    if max(padding) > MAX_KERNEL * dilation:
-        raise Unsupported(f"its padding is over {MAX_KERNEL * dilation}")
+    if dilation > MAX_STEP:
+        raise Unsupported(f"its dilation is over {MAX_STEP}")
+    if max(padding) > MAX_PADDING:
+        raise Unsupported(f"its padding is over {MAX_PADDING}")
     # Along an axis with room for one window, any stride gives the same.
     _, rows, columns = builder.shapes[source]
     room = (rows + sum(padding[2:]), columns + sum(padding[:2]))
     moving = {s for s, n, k in zip(stride, room, kernel, strict=True) if n > (k - 1) * dilation + 1}
-    is_padded_input = isinstance(inner, Pad) and min(inner.padding) >= 0
-    reads_input = (inner.inputs[0] if inner and is_padded_input else source) == builder.source
-    most = max(stride) if reads_input and groups == dilation == 1 else MAX_STRIDE
-    own = (
-        next(n for n in range(most, 0, -1) if all(s % n == 0 for s in moving))
-        if moving
-        else min(max(stride), most)
-    )
+    own = gcd(*moving) or min(max(stride), MAX_STEP)
+    if own > MAX_STEP:
+        raise Unsupported(f"its stride is over {MAX_STEP}")
     name = builder.add(
         Convolution,
         source,

@@ -100,7 +100,7 @@ def test_bad_pictures_and_names_are_refused(compiled):
     with pytest.raises(UserError, match="takes 3 channels, not 1"):
         ours.run(pictures[0][:1], "golden")
     with pytest.raises(UserError, match="3 classes besides the background, but 4 names"):
-        fpga_rcnn.compile(model, pictures, classes=["background", *CLASSES])
+        fpga_rcnn.compile(model, pictures, classes=["bird", *CLASSES])
 
 
 def test_every_part_is_examined_before_a_refusal():
