@@ -43,7 +43,10 @@ def unpack_boxes(value: torch.Tensor) -> Boxes:
 
 def read_boxes(value: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The slots in use: corners in pixels, scores from 0 to 1, and labels."""
-    boxes = unpack_boxes(value)
+    return in_floats(unpack_boxes(value))
+
+
+def in_floats(boxes: Boxes) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     return boxes.corners.float() / PIXEL, boxes.scores.float() / SCORE_ONE, boxes.labels
 
 

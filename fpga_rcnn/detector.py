@@ -48,7 +48,7 @@ class Detector(Compiled):
         """Their names, without the background."""
         self.framing = Framing(**interface["framing"])
         self._prepared = interface.get("prepared") and Prepared.loaded(**interface["prepared"])
-        self._lenient_runners: dict[int, Runner] = {}
+        self._other_runners: dict[int, Runner] = {}
 
     @property
     def input_shapes(self) -> dict[str, Shape]:
@@ -158,18 +158,19 @@ class Detector(Compiled):
         return boxes, scores, labels
 
     def runner_for(self, threshold: float | None) -> Runner:
-        """A higher threshold only shortens the list, so it keeps the program that a board holds."""
+        """The runner whose graph gives every box that scores above ``threshold``."""
         if threshold is not None and not 0 <= threshold <= 1:
             raise UserError(f"the threshold must be from 0 to 1, not {threshold}")
         *earlier, last = self.graph.ops
         assert isinstance(last, Detect | OneStage)
         least = last.min_score if threshold is None else least_score(threshold)
-        if least >= last.min_score:
+        # A higher threshold saves a Faster R-CNN too little to be worth another program.
+        if least == last.min_score or (least > last.min_score and isinstance(last, Detect)):
             return self.runner
-        if least not in self._lenient_runners:
+        if least not in self._other_runners:
             graph = replace(self.graph, ops=(*earlier, replace(last, min_score=least)))
-            self._lenient_runners = {least: self.runner.with_graph(graph)}
-        return self._lenient_runners[least]
+            self._other_runners = {least: self.runner.with_graph(graph)}
+        return self._other_runners[least]
 
 
 def as_pixels(picture: Image.Image | torch.Tensor, channels: int = 3) -> torch.Tensor:

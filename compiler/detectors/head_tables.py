@@ -1,6 +1,7 @@
 """A one-stage head as the box engine runs it. Tables hold most of what sets heads apart."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 
@@ -12,17 +13,25 @@ from golden.boxes.rcnn import Tables, make_tables
 from rtl.isa.boxes import TABLE_ENTRIES, Scoring
 
 DETECTIONS = "detections"
-SCORE_THRESHOLD = 0.01
-MOST_BOXES = 100
-IOU = {Coding.BINS: 0.7}
-USUAL_IOU = 0.45
-"""What each kind's authors use. A file that ends before NMS does not say."""
 YOLOX_CELLS = 4
 """YOLOX grows every box from one cell. An anchor of this many keeps the growth within its table."""
 _BYTES = torch.arange(TABLE_ENTRIES, dtype=torch.float64)
 
 
-def head_op(head: Head, image_size: str, formats: Mapping[str, Quantisation]) -> OneStage:
+class Rules(NamedTuple):
+    iou: float
+    threshold: float = 0.01
+    limit: int = 100
+
+    @classmethod
+    def usual(cls, head: Head) -> "Rules":
+        """A model that ends before NMS does not say, so these are what its kind is run with."""
+        return cls(iou=0.7 if head.coding is Coding.BINS else 0.45)
+
+
+def head_op(
+    head: Head, image_size: str, formats: Mapping[str, Quantisation], rules: Rules
+) -> OneStage:
     """The op for a head whose taps are whole values, with channels in the order that it needs.
 
     A lead must have its logits' format. Of the deltas, all moves must share one, and all growths.
@@ -32,8 +41,8 @@ def head_op(head: Head, image_size: str, formats: Mapping[str, Quantisation]) ->
     return OneStage(
         name=DETECTIONS,
         inputs=(image_size, *(tap.source for level in head.levels for tap in level.taps)),
-        iou=IOU.get(head.coding, USUAL_IOU),
-        limit=MOST_BOXES,
+        iou=rules.iou,
+        limit=rules.limit,
         scoring=int(head.scoring),
         rivals=head.class_count,
         classes=head.class_count,
@@ -45,7 +54,7 @@ def head_op(head: Head, image_size: str, formats: Mapping[str, Quantisation]) ->
             for level in head.levels
         ),
         tables=torch.stack(tables).int(),
-        min_score=least_score(SCORE_THRESHOLD),
+        min_score=least_score(rules.threshold),
     )
 
 

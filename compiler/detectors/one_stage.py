@@ -13,7 +13,8 @@ from compiler.detectors.exporters import choose_preparation, known_names
 from compiler.detectors.framing import IMAGE, IMAGE_SIZE, Framing
 from compiler.detectors.head import Head
 from compiler.detectors.head_framing import frame_for, refitted
-from compiler.detectors.head_tables import DETECTIONS, head_op
+from compiler.detectors.head_guard import Trial, judge_boxes
+from compiler.detectors.head_tables import DETECTIONS, Rules, head_op
 from compiler.detectors.head_taps import tap_head
 from compiler.detectors.prepared import Prepared
 from compiler.detectors.raw_heads import described
@@ -83,7 +84,9 @@ def compile_detector(
     elif reading.input_shape.channels == 1:
         calibration = [rgb_to_grayscale(picture) for picture in calibration]
     framing = frame_for(head, reading.input_shape, size)
-    compiled = compile_head(reading, head, calibration, framing, preparation, target, options)
+    compiled = compile_head(
+        reading, head, calibration, framing, preparation, target, options, Rules.usual(head)
+    )
     return compiled._replace(interface=compiled.interface | extras)
 
 
@@ -95,9 +98,8 @@ def compile_head(
     preparation: Preparation,
     target: Target,
     options: Options,
-    **rules: Any,
+    rules: Rules,
 ) -> CompiledDetector:
-    """``rules`` are fields of the ``OneStage`` op, for a model that knows its own."""
     graph = _with_free_names(reading.cut().graph)
     head = head.renamed(_free)
     names, kept = _classes(head, reading.metadata, options)
@@ -111,15 +113,22 @@ def compile_head(
     own_size = replace(framing, fixed_size=reading.input_shape[:0:-1], frame=None, multiple=1)
     reading.verify([preparation(own_size.inputs(x)[IMAGE]) for x in pictures[:VERIFIED_PICTURES]])
     frames = [framing.inputs(picture, antialias=True)[IMAGE] for picture in pictures]
+    surveyed = range(0, len(frames), -(-len(frames) // SURVEYED_PICTURES))
     seen = [
-        dict(zip(graph.outputs, graph.run(preparation(frame)), strict=True))
-        for frame in frames[:: -(-len(frames) // SURVEYED_PICTURES)]
+        dict(zip(graph.outputs, graph.run(preparation(frames[n])), strict=True)) for n in surveyed
     ]
 
     head = refitted(head.keeping(kept), graph, first)
-    graph, head, formats = tap_head(graph, head, seen)
-    op = replace(head_op(head, IMAGE_SIZE, formats), classes=len(kept), **rules)
-    quantised = quantise(graph, frames, input=preparation, fixed=formats)
+    tapped = tap_head(graph, head, seen)
+    op = replace(head_op(tapped.head, IMAGE_SIZE, tapped.formats, rules), classes=len(kept))
+    quantised = quantise(
+        tapped.graph, frames, input=preparation, fixed=tapped.formats, judged=False
+    )
+    trials = [
+        Trial(frames[n].shape[1:], maps, [quantised.quantised[x][n] for x in op.inputs[1:]])
+        for n, maps in zip(surveyed, seen, strict=True)
+    ]
+    judge_boxes(head, op, rules, trials, quantised.errors)
     whole = replace(
         quantised.graph,
         inputs=(IMAGE, IMAGE_SIZE),

@@ -32,11 +32,12 @@ SCORINGS = {
     Coding.SSD: [Scoring.SOFTMAX, Scoring.SIGMOID],
 }
 Columns = Callable[[Tensor], Tensor]
-SCORE_COLUMNS: dict[Scoring, list[Columns]] = {
-    Scoring.SIGMOID: [lambda x: x],
-    Scoring.OBJECTNESS: [lambda x: x[..., :1] * x[..., 1:], lambda x: x],
-    Scoring.SOFTMAX: [lambda x: x[..., 1:], lambda x: x],
-}
+SCORE_COLUMNS: list[Columns] = [
+    lambda x: x,
+    lambda x: x[..., 1:],
+    lambda x: x[..., :1] * x[..., 1:],
+]
+"""The scores alone; after a background or an objectness; or yet to be multiplied by that."""
 BOX_COLUMNS: list[Columns] = [
     lambda x: x,
     lambda x: torch.cat([x[..., :2] - x[..., 2:] / 2, x[..., :2] + x[..., 2:] / 2], dim=-1),
@@ -85,13 +86,12 @@ class _Search:
         finest = self._wirings[0]
         width = sum(self._prober.shapes[name].channels for name in finest.maps) // len(finest.rows)
         for coding, scorings in SCORINGS.items():
-            for scoring in scorings:
-                for read_scores in SCORE_COLUMNS[scoring]:
-                    scores = read_scores(table.noise[:, 4:])
-                    bins = (width - scores.shape[1]) // 4 if coding is Coding.BINS else 0
-                    if scores.numel() and (coding is not Coding.BINS or bins > 1):
-                        blank = Head(levels=(), coding=coding, scoring=scoring, bins=bins)
-                        yield from self._completed(blank, table.map(lambda x: x[:, :4]), scores)
+            for scoring, read_scores in product(scorings, SCORE_COLUMNS):
+                scores = read_scores(table.noise[:, 4:])
+                bins = (width - scores.shape[1]) // 4 if coding is Coding.BINS else 0
+                if scores.numel() and (coding is not Coding.BINS or bins > 1):
+                    blank = Head(levels=(), coding=coding, scoring=scoring, bins=bins)
+                    yield from self._completed(blank, table.map(lambda x: x[:, :4]), scores)
 
     def _completed(self, head: Head, boxes: Answers, scores: Tensor) -> Iterator[Head]:
         choices = [list(self._scoring_alike(head, wiring, scores)) for wiring in self._wirings]

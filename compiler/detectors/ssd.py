@@ -1,6 +1,6 @@
 """Compiling a torchvision ``SSD``, such as ``ssdlite320_mobilenet_v3_large``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.ssd import SSD
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
-from torchvision.ops import batched_nms, clip_boxes_to_image
 
-from compiler.box_lists import least_score
 from compiler.detectors.framing import Framing
 from compiler.detectors.head import Head
+from compiler.detectors.head_guard import Found, float_candidates
+from compiler.detectors.head_tables import Rules
 from compiler.detectors.one_stage import VERIFIED_PICTURES, CompiledDetector, Options, compile_head
 from compiler.detectors.recognition import recognise
 from compiler.errors import UserError, first_line
@@ -21,13 +21,13 @@ from compiler.preparation import Preparation
 from compiler.readers import for_inference, read_module
 from compiler.readers.reading import plain_floats
 from rtl.config import Target
-from rtl.isa.boxes import MAX_GATHERED
 
 COMPARED_BOXES = 20
 CONFIDENT = 0.2
 """So many of the best boxes must agree, and all that score this. Lower ones may be cut off."""
 SCORE_TOLERANCE = 2e-3
-PIXEL_TOLERANCE = 0.5
+PLACE_TOLERANCE = 2e-3
+"""Of the picture's long side."""
 
 
 class _Decoded(nn.Module):
@@ -64,60 +64,46 @@ def compile_ssd(
     reading = read_module(_Decoded(model), (framing.channels, *framing.fixed_size[::-1]))
     if not (head := recognise(reading.cut())):
         raise UserError("anchor_generator, box_coder or head: they do not decode as an SSD's do")
+    rules = Rules(model.nms_thresh, model.score_thresh, model.detections_per_img)
     for picture in pictures[:VERIFIED_PICTURES]:
-        _compare(model, reading.cut().graph, head, picture / 255)
+        real = picture / 255
+        _compare(model, real, _candidates(model, reading.cut().graph, head, real), rules)
 
     mean, std = ([255 * float(x) for x in xs] for xs in (transform.image_mean, transform.image_std))
-    return compile_head(
-        reading,
-        head,
-        pictures,
-        framing,
-        Preparation(mean, std),
-        target,
-        options,
-        iou=model.nms_thresh,
-        limit=model.detections_per_img,
-        min_score=least_score(model.score_thresh),
-    )
+    preparation = Preparation(mean, std)
+    return compile_head(reading, head, pictures, framing, preparation, target, options, rules)
 
 
-def _compare(model: SSD, graph: FloatGraph, head: Head, picture: Tensor) -> None:
-    """Refuse a model whose final boxes are not those of what was read of it, in floats."""
+def _candidates(model: SSD, graph: FloatGraph, head: Head, picture: Tensor) -> Found:
+    """What was read of the model gives these, in floats, in the picture's own pixels."""
+    own = model.transform
+    stock = GeneralizedRCNNTransform(1, 1, own.image_mean, own.image_std, 1, own.fixed_size).eval()
+    (image,) = stock([picture])[0].tensors
+    maps = dict(zip(graph.outputs, graph.run(image), strict=True))
+    found = float_candidates(head, maps, image.shape[1:], model.score_thresh, head.class_count)
+    scale = torch.tensor(picture.shape[:0:-1]) / torch.tensor(image.shape[:0:-1])
+    return found._replace(boxes=found.boxes * scale.repeat(2))
+
+
+def _compare(model: SSD, picture: Tensor, candidates: Found, rules: Rules) -> None:
+    """Near ties may fall either way, so scores are compared in order and boxes in any."""
     try:
-        (wanted,) = model([picture.clone()])
-        best = max(COMPARED_BOXES, int((wanted["scores"] > CONFIDENT).sum()))
-        wanted = {key: wanted[key][:best] for key in ("boxes", "scores", "labels")}
+        (result,) = model([picture.clone()])
+        count = max(COMPARED_BOXES, int((result["scores"] > CONFIDENT).sum()))
+        wanted = Found(*(result[key][:count] for key in Found._fields))
     except Exception as error:
         raise UserError(f"cannot run the model on a picture: {first_line(error)}") from error
-    boxes, scores = _decode(model, graph, head, picture)
-    top = scores.flatten().topk(min(MAX_GATHERED, scores.numel()))
-    prior, label = torch.unravel_index(top.indices[top.values > model.score_thresh], scores.shape)
-    kept = batched_nms(boxes[prior], scores[prior, label], label, model.nms_thresh)
-    ranked = scores[prior, label][kept[: min(best, model.detections_per_img)]]
-    if not (_is_among(wanted, boxes, scores) and _are_close(ranked, wanted["scores"])):
+    ranked = candidates.suppressed(rules).scores[:count]
+    alike = len(ranked) == len(wanted.scores) and _is_close(ranked, wanted.scores).all()
+    for box, score, label in zip(*wanted, strict=True):
+        others = candidates.take((candidates.labels == label) & _is_close(candidates.scores, score))
+        alike &= ((others.boxes - box).abs() < PLACE_TOLERANCE * max(picture.shape)).all(1).any()
+    if not alike:
         raise UserError(
             "the model's own boxes differ from a stock SSD's on the calibration pictures: its "
             "forward, transform or postprocess_detections does more, or its topk_candidates is low"
         )
 
 
-def _decode(model: SSD, graph: FloatGraph, head: Head, picture: Tensor) -> tuple[Tensor, Tensor]:
-    own = model.transform
-    stock = GeneralizedRCNNTransform(1, 1, own.image_mean, own.image_std, 1, own.fixed_size).eval()
-    (image,) = stock([picture])[0].tensors
-    boxes, scores = head.decode(dict(zip(graph.outputs, graph.run(image), strict=True)))
-    scale = torch.tensor(picture.shape[:0:-1]) / torch.tensor(image.shape[:0:-1])
-    return clip_boxes_to_image(boxes, image.shape[1:]) * scale.repeat(2), scores
-
-
-def _is_among(wanted: Mapping[str, Tensor], boxes: Tensor, scores: Tensor) -> bool:
-    if not ((wanted["labels"] >= 1) & (wanted["labels"] <= scores.shape[1])).all():
-        return False
-    near = (boxes[:, None] - wanted["boxes"]).abs().amax(-1) < PIXEL_TOLERANCE + boxes.max() / 500
-    alike = (scores[:, wanted["labels"] - 1] - wanted["scores"]).abs() < SCORE_TOLERANCE
-    return bool((near & alike).any(0).all())
-
-
-def _are_close(ours: Tensor, theirs: Tensor) -> bool:
-    return ours.shape == theirs.shape and bool(((ours - theirs).abs() < SCORE_TOLERANCE).all())
+def _is_close(ours: Tensor, theirs: Tensor) -> Tensor:
+    return (ours - theirs).abs() < SCORE_TOLERANCE

@@ -89,17 +89,17 @@ class OneStage(Suppressing):
         return super().shape()
 
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
-        bounds = unpack_bounds(inputs[0])
-        found = [
-            visible(self._candidates(level, *maps), bounds, MIN_SIZE)
-            for level, maps in zip(self.levels, self.by_level(inputs), strict=True)
-        ]
-        boxes = Boxes.joined(found)
+        boxes = self.candidates(*inputs)
         boxes = boxes.take(one_stage.keep_best(boxes.scores, self.top_k))
         return pack_boxes(nms(boxes, iou_fraction(self.iou), self.limit), self.limit)
 
-    def _candidates(self, level: Level, *maps: torch.Tensor) -> Boxes:
-        """In the order of row, shape, column and class."""
+    def candidates(self, *inputs: torch.Tensor) -> Boxes:
+        """All that pass the threshold, in the order of level, row, shape, column and class."""
+        levels = zip(self.levels, self.by_level(inputs), strict=True)
+        boxes = Boxes.joined(self._decode(level, *maps) for level, maps in levels)
+        return visible(boxes, unpack_bounds(inputs[0]), MIN_SIZE)
+
+    def _decode(self, level: Level, *maps: torch.Tensor) -> Boxes:
         grid, tables = level
         shapes, (_, rows, columns) = len(grid.halves), maps[0].shape
         deltas, logits, *lead = (

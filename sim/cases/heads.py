@@ -7,7 +7,7 @@ from typing import Any
 
 from compiler.box_lists import pack_image_size
 from compiler.detectors.head import Coding, Head, Level, Tap
-from compiler.detectors.head_tables import head_op
+from compiler.detectors.head_tables import Rules, head_op
 from compiler.graph import Quantisation
 from rtl.config import CoreConfig
 from rtl.isa.boxes import MAX_BINS, Scoring
@@ -17,6 +17,7 @@ from sim.cases.draws import integers, random_bytes
 RANDOM_CASES = 6
 KINDS = {
     "YOLOv8": (Coding.BINS, Scoring.SIGMOID),
+    "YOLOv6": (Coding.SIDES, Scoring.SIGMOID),
     "YOLOv5": (Coding.YOLO5, Scoring.OBJECTNESS),
     "YOLOv3": (Coding.YOLO3, Scoring.OBJECTNESS),
     "YOLOX": (Coding.YOLOX, Scoring.OBJECTNESS),
@@ -65,7 +66,9 @@ def one_stage(
         )
         levels.append(level)
     head = Head(levels=tuple(levels), coding=coding, scoring=scoring, bins=bins)
-    op = replace(head_op(head, "size", formats), classes=classes or rivals, **rules)
+    op = replace(
+        head_op(head, "size", formats, Rules.usual(head)), classes=classes or rivals, **rules
+    )
     name = f"{kind} over {list(grids)} cells of {shapes}, {rivals} classes, {rules}"
     return Case.of(name, op, **inputs)
 
