@@ -120,9 +120,12 @@ KINDS = {
 
 def make(kind, pack=None):
     model = Detector(*KINDS[kind], pack)
-    if kind == "yolov6":
-        for box, _ in model.heads:
+    for box, *_ in model.heads:
+        # Boxes of a few cells, with their sides the right way round.
+        if kind == "yolov6":
             box.bias.data += 4
+        elif kind == "yolov8":
+            box.bias.data -= torch.arange(16).repeat(4) / 2
     return model
 
 

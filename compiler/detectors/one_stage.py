@@ -72,6 +72,8 @@ def compile_detector(
     preparation = choose_preparation(reading.metadata, options.mean, options.std, options.bgr)
     size, extras = options.size, {}
     if isinstance(calibration, Tensor):
+        if size:
+            raise UserError("size is for calibrating on pictures; prepared inputs have their own")
         prepared = Prepared.of(calibration, reading, preparation)
         preparation, extras = prepared.preparation, {"prepared": asdict(prepared)}
         calibration = prepared.pixels(calibration)
@@ -193,11 +195,9 @@ def _with_free_names(graph: FloatGraph) -> FloatGraph:
 
 
 def _report(head: Head, classes: int, preparation: Preparation) -> None:
-    mean, std = (" ".join(f"{x:g}" for x in xs) for xs in (preparation.mean, preparation.std))
     bins = f", {head.bins} bins a side" * bool(head.bins)
     print(
         f"{head.coding.value} head: {len(head.levels)} levels{bins}, {classes} of "
-        f"{head.class_count} classes; {'BGR' if preparation.bgr else 'RGB'} pixels, less {mean}, "
-        f"over {std}",
+        f"{head.class_count} classes; {preparation}",
         file=sys.stderr,
     )

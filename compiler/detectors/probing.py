@@ -57,7 +57,8 @@ class Prober:
         sizes = [output.squeeze().shape for output in self._at_rest]
         for count in dict.fromkeys(n for size in sizes if len(size) <= 2 for n in size):
             yield partial(_side_by_side, count)
-        if len({size[-1:] for size in sizes}) == 1 and (len(sizes) > 1 or len(sizes[0]) > 2):
+        is_stacked = len(sizes) > 1 or len(sizes[0]) > 2
+        if is_stacked and sizes[0] and len({size[-1:] for size in sizes}) == 1:
             yield _level_by_level
 
     def wiring(self, arrange: Arrangement) -> list[Wiring]:
