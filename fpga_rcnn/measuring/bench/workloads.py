@@ -67,6 +67,11 @@ def untrained(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
     torch.manual_seed(0)
     model = timm.create_model(architecture)
     batch = torch.randn(CALIBRATION_INPUTS, 3, int(side), int(side))
-    # Real statistics keep an untrained network's values in a range that can be quantised.
+    # An untrained network blows up rounding errors, unless its activations are mostly open and its
+    # statistics are real.
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d) and layer.affine:
+            torch.nn.init.constant_(layer.weight, 0.5)
+            torch.nn.init.constant_(layer.bias, 1)
     torch.optim.swa_utils.update_bn([batch], model)
     return model.eval(), batch
