@@ -68,7 +68,7 @@ def plan(network: Network, target: Target, slots: int) -> Plan:
                 task.code = encode_commands(task)
         if not programs:
             find_hazards(tasks)
-            order = play(tasks, context.port)
+            order = play(tasks, context.port, target.core.scratchpad_banks)
         code = emit(tasks, order)
         programs.append(Segment(top, code + bytes(-len(code) % BEAT_BYTES)))
         top += _in_bursts(len(code))

@@ -14,7 +14,7 @@ from rtl.isa.header import Engine
 WAIT_BYTES = 8
 """WAITs for each task, on average."""
 WRITE_STALL = 0.8
-"""Fitted to the RTL."""
+"""With one bank. Fitted to the RTL."""
 
 
 class Unit:
@@ -39,7 +39,7 @@ class Unit:
 
 
 def _write_stalls(array: Unit, others: Iterable[Unit], now: float) -> float:
-    """The array writes in unbroken bursts, so any other engine's write in one holds it up."""
+    """The array writes in unbroken bursts, so any other write to its bank holds it up."""
     writes = sum(
         max(min(array.free, other.free) - now, 0) * other.write_rate
         for other in others
@@ -50,7 +50,7 @@ def _write_stalls(array: Unit, others: Iterable[Unit], now: float) -> float:
     return writes * bursting * (1 + bursting) * WRITE_STALL
 
 
-def play(tasks: Sequence[Task], port: Port) -> list[int]:
+def play(tasks: Sequence[Task], port: Port, banks: int) -> list[int]:
     """Give each task its start and end, and return their indices in order of starting."""
     followers: list[list[int]] = [[] for _ in tasks]
     for index, task in enumerate(tasks):
@@ -77,7 +77,7 @@ def play(tasks: Sequence[Task], port: Port) -> list[int]:
             sum(a.runs.total for a in task.writes if not a.buffer.external) / task.cycles
         )
         if array := units.get(Engine.POINTWISE):
-            array.free += _write_stalls(array, distinct if unit is array else [unit], now)
+            array.free += _write_stalls(array, distinct if unit is array else [unit], now) / banks
         issued = round(unit.free)
         # Fetching the task's instructions delays transfers only if the port has no time to spare.
         memory.free += (sum(map(len, task.code)) + WAIT_BYTES) * port.byte_cycles

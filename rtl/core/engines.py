@@ -23,7 +23,8 @@ READ_BUSES = (
 )
 """Each bus's read ports, most urgent first. The array's activations never wait."""
 
-WRITERS = (Engine.LOAD, Engine.DEPTHWISE, Engine.POINTWISE, Engine.POOL, Engine.TABLE, Engine.BOXES)
+WRITERS = (Engine.LOAD, Engine.DEPTHWISE, Engine.POOL, Engine.TABLE, Engine.BOXES, Engine.POINTWISE)
+"""Most urgent first. The array has a bus of its own if there are several banks."""
 
 
 def build_engine(engine: Engine, config: CoreConfig) -> Any:

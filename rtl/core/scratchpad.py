@@ -2,7 +2,7 @@
 
 Banks are interleaved word by word. Reads travel on a few buses, which all move in one cycle unless
 two want the same bank; streams that walk consecutive addresses fall into step after one collision.
-Writes are far fewer than reads, and share a single bus.
+Writers share one bus. The array writes in long bursts, so with several banks it has its own.
 """
 
 from collections.abc import Sequence
@@ -14,64 +14,17 @@ from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.core.bank import Bank
 from rtl.isa.operands import ADDRESS_BITS
 from rtl.lib.pipeline import Queue, Skid, Stage, assign, count, delay, forward
 from rtl.lib.ports import READS_IN_FLIGHT, read_port, transfer, write_layout
-from rtl.lib.ram import Ram
-
-BLOCK_DEPTH, BLOCK_WIDTH = 2048, 9
-"""The deepest shape in which a block RAM uses all its bits."""
-
-
-class Bank(wiring.Component):
-    """``depth`` words, as block RAMs that each feed a register with no multiplexer between."""
-
-    READ_LATENCY = 3
-
-    def __init__(self, width: int, depth: int) -> None:
-        self._depth = depth
-        super().__init__(
-            {
-                "write": In(1),
-                "write_address": In(range(depth)),
-                "write_data": In(width),
-                "read_address": In(range(depth)),
-                "read_data": Out(width),
-            }
-        )
-
-    def elaborate(self, platform: Any) -> Module:
-        m = Module()
-        write_address, word = delay(m, self.write_address), delay(m, self.write_data)
-        # Bits too few to fill blocks of that shape go in narrower, deeper ones.
-        even = len(word) - len(word) % BLOCK_WIDTH
-        columns = (
-            self._column(m, "most", write_address, word[:even], BLOCK_DEPTH),
-            self._column(m, "rest", write_address, word[even:], self._depth),
-        )
-        m.d.comb += self.read_data.eq(delay(m, Cat(columns)))
-        return m
-
-    def _column(self, m: Module, name: str, address: Value, word: Value, deepest: int) -> Value:
-        """Some bits of every word, in RAMs whose depths are powers of two."""
-        selects, words, start = [], [], 0
-        while start < self._depth:
-            bits = min(self._depth - start, deepest).bit_length() - 1
-            m.submodules[f"{name}_from_{start}"] = ram = Ram(len(word), 1 << bits)
-            writing = self.write & (self.write_address[bits:] == start >> bits)
-            m.d.comb += ram.store(address, word, when=delay(m, writing, reset=True))
-            m.d.comb += ram.read_address.eq(self.read_address)
-            selects.append(delay(m, self.read_address[bits:] == start >> bits, 2))
-            words.append(delay(m, ram.read_data))
-            start += 1 << bits
-        chosen = words[0]
-        for inside, found in zip(selects[1:], words[1:], strict=True):
-            chosen = Mux(inside, found, chosen)
-        return chosen
 
 
 class Scratchpad(wiring.Component):
     """``buses`` gives how many read ports share each bus. Earlier buses and ports go first.
+
+    With several banks, the last writer has a bus of its own. Its words may take twelve cycles more
+    to land, which is less than any ``WAIT`` takes; so it must not read them back by itself.
 
     Each bit of ``throttle`` holds back one port, reads then writes, so that simulations can stall
     them at random. ``fault`` pulses for an address past the end, and ``active`` for any access.
@@ -97,32 +50,48 @@ class Scratchpad(wiring.Component):
         banks = [Bank(self._width, self._words // self._banks) for _ in range(self._banks)]
         for n, bank in enumerate(banks):
             m.submodules[f"bank_{n}"] = bank
-        accesses = [self._write_bus(m, banks), *self._read_buses(m, banks)]
+        accesses = [*self._write_buses(m, banks), *self._read_buses(m, banks)]
         faults = [delay(m, valid & (at >= self._words), reset=True) for valid, at in accesses]
         m.d.sync += self.fault.eq(Cat(faults).any())
         m.d.sync += self.active.eq(Cat(valid for valid, _ in accesses).any())
         return m
 
-    def _write_bus(self, m: Module, banks: list[Bank]) -> tuple[Value, Value]:
+    def _write_buses(self, m: Module, banks: list[Bank]) -> list[tuple[Value, Value]]:
+        ports, pause = list(self.writes), Signal()
+        own = ports.pop() if len(banks) > 1 else None
+        valid, write = self._share_bus(m, ports, pause)
+        hits = [valid & (write.address[: self._bank_bits] == n) for n in range(len(banks))]
+        if own is None:
+            m.d.comb += banks[0].store(write, 0, when=valid)
+            return [(valid, write.address)]
+
+        m.submodules.own_bus = bus = Skid(own.payload.shape())
+        m.d.comb += [
+            bus.i.payload.eq(own.payload),
+            bus.i.valid.eq(own.valid & ~self.throttle[-1]),
+            own.ready.eq(bus.i.ready & ~self.throttle[-1]),
+        ]
+        wanted = bus.o.payload.address[: self._bank_bits]
+        m.d.comb += bus.o.ready.eq(~(valid & (write.address[: self._bank_bits] == wanted)))
+        blocked = bus.o.valid & ~bus.o.ready
+        m.d.sync += pause.eq(blocked & delay(m, blocked, reset=True))
+        for n, (bank, hit) in enumerate(zip(banks, hits, strict=True)):
+            chosen = write.shape()(Mux(hit, write, bus.o.payload))
+            m.d.comb += bank.store(chosen, self._bank_bits, when=hit | bus.o.valid & (wanted == n))
+        taken = delay(m, transfer(own), reset=True), delay(m, own.payload.address)
+        return [(valid, write.address), taken]
+
+    def _share_bus(self, m: Module, ports: list[Any], pause: Value) -> tuple[Value, data.View]:
         # The grant is a register, since writers lie far apart. It passes on whenever another writer
         # waits: staying with one that has had its only word taken would waste a cycle.
-        grant = Signal(len(self.writes))
-        throttled = self.throttle[len(self.reads) :]
-        offers = Cat(port.valid for port in self.writes)
-        waiting = offers & ~grant & ~throttled
-        m.d.sync += grant.eq(Mux(waiting.any(), _lowest(waiting), grant & ~throttled))
-        m.d.comb += [port.ready.eq(bit) for port, bit in zip(self.writes, grant, strict=True)]
-
-        valid = delay(m, (offers & grant).any(), reset=True)
-        layout = self.writes[0].payload.shape()
-        write = layout(delay(m, _one_of(grant, [port.payload for port in self.writes])))
-        for n, bank in enumerate(banks):
-            m.d.comb += [
-                bank.write.eq(valid & (write.address[: self._bank_bits] == n)),
-                bank.write_address.eq(write.address[self._bank_bits :]),
-                bank.write_data.eq(write.data),
-            ]
-        return valid, write.address
+        grant = Signal(len(ports))
+        held = self.throttle[len(self.reads) :][: len(ports)] | pause.replicate(len(ports))
+        offers = Cat(port.valid for port in ports)
+        waiting = offers & ~grant & ~held
+        m.d.sync += grant.eq(Mux(waiting.any(), _lowest(waiting), grant & ~held))
+        m.d.comb += [port.ready.eq(bit) for port, bit in zip(ports, grant, strict=True)]
+        write = delay(m, _one_of(grant, [port.payload for port in ports]))
+        return delay(m, (offers & grant).any(), reset=True), ports[0].payload.shape()(write)
 
     def _read_buses(self, m: Module, banks: list[Bank]) -> list[tuple[Value, Value]]:
         accesses: list[tuple[Value, Value]] = []

@@ -41,14 +41,19 @@ class Ram(wiring.Component):
         m.submodules.memory = memory = Memory(
             shape=len(self.read_data), depth=self._depth, init=[], attrs={"no_rw_check": 1}
         )
-        write, read = memory.write_port(), memory.read_port(domain="comb")
+        # Other tools make block RAM only from a read port that is itself synchronous.
+        is_deep = self._depth > LOGIC_RAM_DEPTH
+        clocked = is_deep and not getattr(platform, "ecp5_cells", False)
+        write, read = memory.write_port(), memory.read_port(domain="sync" if clocked else "comb")
         m.d.comb += [
             write.en.eq(self.write),
             write.addr.eq(self.write_address),
             write.data.eq(self.write_data),
             read.addr.eq(self.read_address),
         ]
-        if self._depth <= LOGIC_RAM_DEPTH:
+        if clocked:
+            m.d.comb += read.en.eq(self.read)
+        if clocked or not is_deep:
             m.d.comb += self.read_data.eq(read.data)
         else:
             held = Signal.like(self.read_data, reset_less=True)
