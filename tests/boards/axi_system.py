@@ -142,5 +142,6 @@ async def faults_then_a_whole_program(dut):
 
     assert len(system.bursts) > 50
     for address, length in system.bursts:
+        assert length <= 16 * 8
         assert address // PAGE == (address + length - 1) // PAGE
         assert BASE <= address <= BASE + system.size - length

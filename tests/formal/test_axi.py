@@ -32,10 +32,13 @@ def bursts(module):
         with m.If(channel.valid):
             m.d.comb += [
                 Assert(burst.addr[:PAGE_BITS] + (burst.len + 1) * 8 <= 1 << PAGE_BITS),
+                Assert(burst.len < 16),
                 Assert((page < pages) | (page == 0)),
             ]
 
     spare, held = (module.CHECKED(s) for s in proof.driven("checked") if s.reset_less)
+    with m.If(proof.inner("second")):
+        m.d.comb += Assert(proof.inner("checked.o__valid") & (held.request.length >= 16))
     full = {"o__valid": (held, 1), "room": (spare, 0)}
     for flag, (checked, level) in full.items():
         with m.If(proof.inner(f"checked.{flag}") == level):

@@ -4,22 +4,22 @@ The proofs read instructions as they leave an engine's ``Queue``, which is prove
 """
 
 import pytest
-from amaranth.hdl import Array, Assert, Assume, Cat, Module, Signal
+from amaranth.hdl import Array, Assert, Assume, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In
 
 from rtl.core import issue, sequencer
-from rtl.isa.header import COUNT_BITS, HEADER, WORD_BITS, Engine, Opcode
+from rtl.isa.header import BRIEF_WORDS, COUNT_BITS, HEADER, WORD_BITS, Engine, Opcode
 from rtl.lib.ports import transfer
 from tests.formal.mutation import mutated
 from tests.formal.proof import Proof
 
 pytestmark = pytest.mark.tools
 
-COMMAND_WORDS = 2
+COMMAND_WORDS = 5
 COMMAND = data.StructLayout({"body": COMMAND_WORDS * WORD_BITS})
 QUEUE_WORDS = 8
-LONGEST_WAKE = 12
+LONGEST_WAKE = 13
 """Cycles from a count being reached to the end of the WAIT for it."""
 HEADER_STATE, WAIT_STATE, BODY_STATE, OFFER_STATE = range(4)
 
@@ -50,6 +50,10 @@ class Ordered(wiring.Component):
         return m
 
 
+def words_of(header):
+    return Mux(header.brief, COMMAND_WORDS - BRIEF_WORDS, COMMAND_WORDS)
+
+
 def tokens(module):
     dut = Ordered(module)
     proof = Proof(dut)
@@ -70,7 +74,7 @@ def tokens(module):
         m.d.comb += Assume(header.other < len(Engine))
         m.d.sync += [wait.eq(header), waiting.eq(header.opcode == Opcode.WAIT)]
         with m.If(header.opcode != Opcode.WAIT):
-            m.d.sync += unread.eq(COMMAND_WORDS)
+            m.d.sync += [unread.eq(words_of(header)), body.eq(0)]
     with m.Elif(transfer(words)):
         m.d.sync += [
             body.eq(Cat(body[WORD_BITS:], words.payload)),
@@ -94,7 +98,7 @@ def tokens(module):
 
     # What makes that inductive.
     state = proof.inner("issue.fsm_state")
-    (awaited,) = (signal for signal in proof.driven("issue") if len(signal) == issue.PROGRESS.size)
+    awaited, _ = (signal for signal in proof.driven("issue") if len(signal) == issue.PROGRESS.size)
     for engine, lately in zip(Engine, proof.past(dut.done), strict=True):
         scored = proof.inner(f"scoreboard.{engine.name.lower()}_count")
         m.d.comb += Assert(scored + lately == finished[engine])
@@ -105,8 +109,8 @@ def tokens(module):
         m.d.comb += Assert(waiting & (awaited == Cat(wait.other, wait.count)))
     with m.If(state == BODY_STATE):
         m.d.comb += Assert(proof.inner("issue.left") == unread - 1)
-    with m.If(unread == 1):
-        m.d.comb += Assert(command.payload.as_value()[WORD_BITS:] == body[WORD_BITS:])
+        # All but the words that are yet to be pushed out.
+        m.d.comb += Assert((command.payload.as_value() ^ body) >> unread * WORD_BITS == 0)
     return proof
 
 
@@ -160,7 +164,7 @@ def test_rules_hold(rules, depth, tmp_path):
 @pytest.mark.parametrize(
     ("rules", "right", "wrong"),
     [
-        (tokens, " & (self.progress.engine == awaited.engine)", ""),
+        (tokens, " & (heard.engine == awaited.engine)", ""),
         (tokens, "count >= awaited.count", "count > awaited.count"),
         (room, "PUSH_SLACK = 5", "PUSH_SLACK = 0"),
     ],

@@ -11,16 +11,19 @@ from rtl.io.axi.bus import ADDRESS_BITS, AXI, BUFFERABLE_MODIFIABLE, INCREMENTIN
 from rtl.io.axi.registers import REGISTER_BITS
 from rtl.isa.transfer import BEAT_BYTES
 from rtl.lib.pipeline import Queue, Skid, Stage, forward
-from rtl.lib.ports import BURST_BEATS, MEMORY_PORT, MEMORY_REQUEST, transfer
+from rtl.lib.ports import MEMORY_PORT, MEMORY_REQUEST, transfer
 
 BEAT_BITS = exact_log2(BEAT_BYTES)
 PAGE_BEAT_BITS = PAGE_BITS - BEAT_BITS
+AXI3_BEATS = 16
+"""The longest burst that AXI3, and so a Zynq-7000, takes. A request is at most two."""
+UNANSWERED = 16
 WRITES_AHEAD = 4
 """Write bursts whose address may go out before their data."""
 
 CHECKED = data.StructLayout({"request": MEMORY_REQUEST, "inside": 1})
-BURST = data.StructLayout({"beat": ADDRESS_BITS - BEAT_BITS, "length": range(BURST_BEATS)})
-WRITE_BURST = data.StructLayout({"length": range(BURST_BEATS), "inside": 1})
+BURST = data.StructLayout({"beat": ADDRESS_BITS - BEAT_BITS, "length": range(AXI3_BEATS)})
+WRITE_BURST = data.StructLayout({"length": range(AXI3_BEATS), "inside": 1})
 
 
 class AxiMaster(wiring.Component):
@@ -51,6 +54,7 @@ class AxiMaster(wiring.Component):
         m.submodules.reads = reads = Stage(BURST)
         m.submodules.writes = writes = Stage(BURST)
         m.submodules.unsent = unsent = Queue(WRITE_BURST, WRITES_AHEAD)
+        m.submodules.unanswered = unanswered = Queue(1, UNANSWERED)
         m.submodules.read_data = read_data = Skid(8 * BEAT_BYTES)
 
         inside = memory.request.payload.address[PAGE_BEAT_BITS:] < self.pages
@@ -60,7 +64,7 @@ class AxiMaster(wiring.Component):
             checked.i.valid.eq(memory.request.valid),
             memory.request.ready.eq(checked.i.ready),
         ]
-        self._deal(m, checked.o, reads.i, writes.i, unsent.i)
+        self._deal(m, checked.o, reads.i, writes.i, unsent.i, unanswered.i)
         _send_address(m, reads.o, bus.ar)
         _send_address(m, writes.o, bus.aw)
         self._send_data(m, unsent.o)
@@ -70,11 +74,12 @@ class AxiMaster(wiring.Component):
             read_data.i.payload.eq(bus.r.payload.data),
             read_data.i.valid.eq(bus.r.valid),
             bus.r.ready.eq(read_data.i.ready),
-            bus.b.ready.eq(1),
+            bus.b.ready.eq(unanswered.o.valid),
+            unanswered.o.ready.eq(bus.b.valid),
         ]
         outside = transfer(checked.o) & ~checked.o.payload.inside
         m.d.sync += [
-            memory.written.eq(bus.b.valid),
+            memory.written.eq(transfer(bus.b) & unanswered.o.payload),
             memory.error.eq(outside | _fails(bus.r) | _fails(bus.b)),
         ]
         return m
@@ -86,28 +91,36 @@ class AxiMaster(wiring.Component):
         reads: stream.Interface,
         writes: stream.Interface,
         unsent: stream.Interface,
+        unanswered: stream.Interface,
     ) -> None:
         request, inside = checked.payload.request, checked.payload.inside
         page = self.base_page + Mux(inside, request.address[PAGE_BEAT_BITS:], 0)
+        # A long request starts in the lower half of its aligned stretch, so its rest is one bit on.
+        second = Signal()
+        dealt = transfer(reads) | transfer(writes)
+        final = second | (request.length < AXI3_BEATS)
+        length = Mux(final, request.length, AXI3_BEATS - 1)
+        beat = request.address[:PAGE_BEAT_BITS] | Mux(second, AXI3_BEATS, 0)
+        with m.If(dealt):
+            m.d.sync += second.eq(~final)
         for burst in (reads.payload, writes.payload):
-            m.d.comb += [
-                burst.beat.eq(Cat(request.address[:PAGE_BEAT_BITS], page)),
-                burst.length.eq(request.length),
-            ]
+            m.d.comb += [burst.beat.eq(Cat(beat, page)), burst.length.eq(length)]
         # A slave may wait for data before it takes the address, so data never waits for AWREADY.
         m.d.comb += [
-            checked.ready.eq(Mux(request.write, writes.ready & unsent.ready, reads.ready)),
+            checked.ready.eq(dealt & final),
             reads.valid.eq(checked.valid & ~request.write),
-            writes.valid.eq(checked.valid & request.write & unsent.ready),
-            unsent.valid.eq(checked.valid & request.write & writes.ready),
-            unsent.payload.length.eq(request.length),
+            writes.valid.eq(checked.valid & request.write & unsent.ready & unanswered.ready),
+            unsent.valid.eq(transfer(writes)),
+            unanswered.valid.eq(transfer(writes)),
+            unanswered.payload.eq(final),
+            unsent.payload.length.eq(length),
             unsent.payload.inside.eq(inside),
         ]
 
     def _send_data(self, m: Module, unsent: stream.Interface) -> None:
         m.submodules.write_data = beats = Skid(self.bus.w.payload.shape())
         forward(m, beats.o, self.bus.w)
-        sent = Signal(range(BURST_BEATS))
+        sent = Signal(range(AXI3_BEATS))
         last = sent == unsent.payload.length
         m.d.comb += [
             beats.i.payload.data.eq(self.memory.write.payload),
