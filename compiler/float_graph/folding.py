@@ -20,11 +20,9 @@ from compiler.float_graph.layers import (
     op_of,
 )
 from compiler.float_graph.pushing import push_through_copies
+from compiler.lowering.window import MAX_KERNEL, MAX_PADDING
 from compiler.ops.moves import Upsample
-from rtl.isa.operands import WINDOW
 
-MAX_KERNEL = (1 << WINDOW["kernel_rows"].width) - 1
-MAX_PADDING = 127
 FEW_CHANNELS = 16
 """Up to this many channels are one tile of the array, so a dense layer is as cheap as any."""
 

@@ -26,6 +26,8 @@ MAX_BIAS = 1 << 25
 MAX_WEIGHT = 127
 WINDOWS = 4096
 """How many of a layer's windows are sampled, over all calibration inputs."""
+SHUT_WINDOWS = 30
+"""In a bias, all of a channel's windows together count for so many at which it is open."""
 RUN = 128
 """Errors pass between runs of this many weights, which keeps the work linear in a layer's size."""
 
@@ -50,10 +52,8 @@ def round_convolution(
     weight = weight / output_scales.reshape(layer.groups, -1, 1)
     offset = (layer.bias / output_scales).view(layer.groups, -1, 1)
     count = -(-WINDOWS // len(real))
-    real_mean = _mean(_windows(layer, sample / source.scales, count) for sample in real)
     windows = [_windows(layer, sample - source.zeros, count) for sample in quantised]
-    mean = _mean(windows)
-    covariance = _covariance(windows, mean)
+    covariance = _covariance(windows)
 
     variance = covariance.diagonal(dim1=-2, dim2=-1).flatten(1)[:, None, : weight.shape[-1]]
     # A bias beyond this saturates the output whatever the input.
@@ -64,7 +64,9 @@ def round_convolution(
     shift = _best_shift(weight, variance).minimum(roomy)
     integers = _round_in_turn(weight * 2**shift, covariance)
 
-    bias = (offset + weight @ real_mean) * 2**shift - integers @ mean
+    wanted = (offset + weight @ _windows(layer, sample / source.scales, count) for sample in real)
+    given = (integers @ sample / 2**shift for sample in windows)
+    bias = _best_bias(wanted, given, rectified=bool(layer.curve) or layer.low == 0) * 2**shift
     limit = MAX_BIAS + integers.abs().sum(-1, keepdim=True) * 255
     return Rounded(
         integers.reshape(layer.weight.shape).to(torch.int8),
@@ -83,13 +85,25 @@ def _windows(layer: Convolution, source: Tensor, count: int) -> Tensor:
     return picked.reshape(layer.groups, -1, len(chosen))
 
 
-def _mean(windows: Iterable[Tensor]) -> Tensor:
-    return torch.stack([sample.mean(-1, keepdim=True) for sample in windows]).mean(0)
+def _best_bias(wanted: Iterable[Tensor], given: Iterable[Tensor], *, rectified: bool) -> Tensor:
+    """What ``given`` lacks on average, and before a ReLU or the like, where that is open.
+
+    Noise lifts the background of a sparse map. A bias that answered it would lower the peaks, and
+    layer upon layer of that wipes a detector's objects out.
+    """
+    sums = torch.zeros(())
+    for target, found in zip(wanted, given, strict=True):
+        lack, is_open = target - found, (target > 0) | (not rectified)
+        terms = (lack * is_open, is_open, lack, torch.ones_like(lack))
+        sums = sums + torch.stack([term.sum(-1, keepdim=True) for term in terms])
+    open_lack, opened, lack, count = sums
+    return (open_lack + SHUT_WINDOWS * lack / count) / (opened + SHUT_WINDOWS)
 
 
-def _covariance(windows: Sequence[Tensor], mean: Tensor) -> Tensor:
+def _covariance(windows: Sequence[Tensor]) -> Tensor:
     """The covariance within each run, trusted less the fewer windows there were."""
     count = sum(sample.shape[-1] for sample in windows)
+    mean = torch.stack([sample.mean(-1, keepdim=True) for sample in windows]).mean(0)
     runs = (_runs((sample - mean).mT) for sample in windows)
     covariance = reduce(torch.add, (run.mT @ run for run in runs)) / count
     variance = covariance.diagonal(dim1=-2, dim2=-1)

@@ -5,9 +5,9 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from compiler.float_graph.folding import MAX_KERNEL
 from compiler.float_graph.layers import Pad
 from compiler.graph import as_shape
+from compiler.lowering.window import MAX_KERNEL
 from compiler.ops.moves import Concat, Interleave, Select, Upsample
 from compiler.readers.builder import FILLS, Builder, Scrambled, Unsupported, split_tags
 from compiler.readers.windows import convolve

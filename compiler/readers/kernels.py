@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from compiler.float_graph.folding import MAX_KERNEL
 from compiler.float_graph.layers import NO_PADDING, Average, Pad, Padding
 from compiler.graph import as_shape
+from compiler.lowering.window import MAX_KERNEL
 from compiler.ops.moves import Upsample
 from compiler.readers import windows
 from compiler.readers.arrangement import SCRAMBLED, arrange, as_map, has_planes, select

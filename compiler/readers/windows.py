@@ -8,14 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from compiler.float_graph.folding import MAX_KERNEL, MAX_PADDING
 from compiler.float_graph.layers import NO_PADDING, Activation, Convolution, Multiply, Pad, Padding
+from compiler.lowering.window import MAX_KERNEL, MAX_PADDING, MAX_STEP
 from compiler.ops.moves import Interleave, Select
 from compiler.ops.pool import MaxPool
 from compiler.readers.builder import Builder, Unsupported
-
-MAX_STEP = 63
-"""The largest stride or dilation."""
 
 
 def convolve(
