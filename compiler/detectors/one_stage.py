@@ -11,14 +11,14 @@ from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 from compiler.detectors.exporters import choose_preparation, known_names
 from compiler.detectors.framing import IMAGE, IMAGE_SIZE, Framing
-from compiler.detectors.head import Head
-from compiler.detectors.head_framing import frame_for, refitted
-from compiler.detectors.head_guard import Trial, judge_boxes
-from compiler.detectors.head_tables import DETECTIONS, Rules, head_op
-from compiler.detectors.head_taps import tap_head
+from compiler.detectors.heads.framing import frame_for, refitted
+from compiler.detectors.heads.guard import Trial, judge_boxes
+from compiler.detectors.heads.head import Head
+from compiler.detectors.heads.recognition import recognise
+from compiler.detectors.heads.tables import DETECTIONS, Rules, head_op
+from compiler.detectors.heads.taps import tap_head
 from compiler.detectors.prepared import Prepared
 from compiler.detectors.raw_heads import described
-from compiler.detectors.recognition import recognise
 from compiler.errors import UserError
 from compiler.float_graph.graph import FloatGraph
 from compiler.graph import Graph
@@ -85,7 +85,7 @@ def compile_detector(
         )
     elif reading.input_shape.channels == 1:
         calibration = [rgb_to_grayscale(picture) for picture in calibration]
-    framing = frame_for(head, reading.input_shape, size)
+    framing = frame_for(head, reading.cut().graph, size)
     compiled = compile_head(
         reading, head, calibration, framing, preparation, target, options, Rules.usual(head)
     )

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 
-from compiler.detectors.head import Coding, Head, Level, split_anchors
-from compiler.detectors.probing import Prober
+from compiler.detectors.heads.head import Coding, Head, Level, split_anchors
+from compiler.detectors.heads.probing import Prober
 from compiler.errors import UserError
 from compiler.readers.reading import Cut
 from rtl.isa.boxes import Scoring

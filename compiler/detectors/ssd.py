@@ -10,11 +10,11 @@ from torchvision.models.detection.ssd import SSD
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 from compiler.detectors.framing import Framing
-from compiler.detectors.head import Head
-from compiler.detectors.head_guard import Found, float_candidates
-from compiler.detectors.head_tables import Rules
+from compiler.detectors.heads.guard import Found, float_candidates
+from compiler.detectors.heads.head import Head
+from compiler.detectors.heads.recognition import recognise
+from compiler.detectors.heads.tables import Rules
 from compiler.detectors.one_stage import VERIFIED_PICTURES, CompiledDetector, Options, compile_head
-from compiler.detectors.recognition import recognise
 from compiler.errors import UserError, first_line
 from compiler.float_graph.graph import FloatGraph
 from compiler.preparation import Preparation

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from compiler.box_lists import pack_image_size
-from compiler.detectors.head import Coding, Head, Level, Tap
-from compiler.detectors.head_tables import Rules, head_op
+from compiler.detectors.heads.head import Coding, Head, Level, Tap
+from compiler.detectors.heads.tables import Rules, head_op
 from compiler.graph import Quantisation
 from rtl.config import CoreConfig
 from rtl.isa.boxes import MAX_BINS, Scoring

@@ -105,6 +105,23 @@ def test_an_ssd_is_stretched_and_its_priors_follow_the_size(tmp_path):
     assert_detects(detector, "ssd", model, one_stage.pictures(1, 128, 192)[0])
 
 
+def test_pictures_are_padded_for_the_bodys_strides_and_not_only_the_heads():
+    class Pyramid(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.down = nn.Conv2d(3, 16, 8, 8), nn.Conv2d(16, 16, 3, 4, 1)
+
+        def forward(self, image):
+            fine = self.first(image)
+            return fine + nn.functional.interpolate(self.down(fine), scale_factor=4)
+
+    model = make("yolox")
+    model.fine = Pyramid()
+    detector = fpga_rcnn.compile(model, PHOTOS, std=255, size=96)
+    assert detector.inputs(PIXELS[0][:, :40])["image"].shape == (3, 64, 96)
+    assert len(detector.detect(to_pil_image(PIXELS[0][:, :40]), "golden").boxes)
+
+
 def test_a_threshold_is_applied_on_the_engine():
     detector = fpga_rcnn.compile(make("yolov5"), PHOTOS, std=255, **SIZE)
     every = detector.detect(PHOTOS[0], "rtl")

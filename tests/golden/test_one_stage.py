@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from compiler.box_lists import in_floats, pack_image_size
-from compiler.detectors.head_tables import Rules, head_op
-from compiler.detectors.head_taps import tap_head
-from compiler.detectors.recognition import recognise
+from compiler.detectors.heads.recognition import recognise
+from compiler.detectors.heads.tables import Rules, head_op
+from compiler.detectors.heads.taps import tap_head
 from compiler.readers import read_module
 from golden.boxes.one_stage import RANK, keep_best
 from tests import one_stage

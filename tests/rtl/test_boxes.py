@@ -7,6 +7,7 @@ from fpga_rcnn.driver.runner import Runner
 from rtl.config import TARGETS
 from rtl.isa.header import Engine
 from sim.cases.boxes import head, slowest
+from sim.cases.heads import one_stage
 from sim.check import check
 
 
@@ -33,6 +34,22 @@ def test_the_cut_among_candidates_falls_where_goldens_does(monkeypatch):
     case = head(random.Random(0), 40, 40, 21, iou=1.0, min_size=0)
     (found,) = Runner(case.graph).run(case.inputs).outputs.values()
     assert len(unpack_boxes(found).scores) == 70
+
+
+def busy(case):
+    return Runner(case.graph).run(case.inputs).counters.busy[Engine.BOXES]
+
+
+def test_cells_with_nothing_in_them_are_passed_over_by_the_word():
+    # Reading each of the 80 logits would take 160 cycles a cell.
+    assert busy(one_stage(random.Random(0), "YOLOv8", [(40, 40)], 1, 80, share=0)) < 1600 * 18
+
+
+def test_a_full_list_narrows_the_gate():
+    def crowd(top_k):
+        return one_stage(random.Random(0), "YOLOv8", [(30, 30)], 1, 1, share=1, top_k=top_k)
+
+    assert busy(crowd(10)) < busy(crowd(1024)) / 4
 
 
 @pytest.mark.tools

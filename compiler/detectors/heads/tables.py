@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from compiler.box_lists import PIXEL, least_score
-from compiler.detectors.head import Coding, Head, Level
+from compiler.detectors.heads.head import Coding, Head, Level
 from compiler.graph import Quantisation
 from compiler.ops.heads import OneStage
 from golden.boxes.rcnn import Tables, make_tables

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from compiler.detectors.head import Maps
+from compiler.detectors.heads.head import Maps
 from compiler.readers.reading import Cut
 
 Arrangement = Callable[[Sequence[Tensor]], Tensor]

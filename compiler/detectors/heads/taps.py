@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from compiler.detectors.head import Coding, Head, Level, Maps, Tap
-from compiler.detectors.head_tables import DETECTIONS
+from compiler.detectors.heads.head import Coding, Head, Level, Maps, Tap
+from compiler.detectors.heads.tables import DETECTIONS
 from compiler.float_graph.graph import FloatGraph, needed
 from compiler.float_graph.layers import Convolution, Layer, op_of
 from compiler.graph import Quantisation
@@ -50,7 +50,7 @@ def tap_head(graph: FloatGraph, head: Head, seen: Sequence[Maps]) -> Tapped:
     layers: dict[str, Layer] = {}
     levels, formats = [], {}
     for number, level in enumerate(head.levels):
-        taps = dict.fromkeys(("deltas", "logits", "lead"))
+        taps: dict[str, Any] = dict.fromkeys(("deltas", "logits", "lead"))
         for role, (tap, layer, format) in zip(
             taps, _remade(graph, head, level, seen), strict=False
         ):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from compiler.detectors.head import Coding, Head, Level, split_anchors
-from compiler.detectors.probing import Prober, Wiring
+from compiler.detectors.heads.head import Coding, Head, Level, split_anchors
+from compiler.detectors.heads.probing import Prober, Wiring
 from compiler.graph import Shape
 from compiler.readers.reading import Cut
 from rtl.isa.boxes import Scoring
@@ -55,6 +55,9 @@ class Answers(NamedTuple):
 
     def map(self, function: Columns) -> "Answers":
         return Answers(*map(function, self))
+
+    def at(self, rows: Tensor) -> "Answers":
+        return self.map(lambda x: x[rows])
 
 
 def recognise(cut: Cut) -> Head | None:
@@ -99,10 +102,8 @@ class _Search:
             return
         for corners in self._as_corners(boxes):
             levels = [
-                next(
-                    self._decoding_alike(head, levels, corners.map(lambda x, w=w: x[w.rows])), None
-                )
-                for levels, w in zip(choices, self._wirings, strict=True)
+                next(self._decoding_alike(head, choice, corners.at(wiring.rows)), None)
+                for choice, wiring in zip(choices, self._wirings, strict=True)
             ]
             if all(levels):
                 yield replace(head, levels=tuple(filter(None, levels)))

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import isclose, lcm
+from math import isclose, log2
 
 from compiler.box_lists import MAX_SIDE
 from compiler.detectors.framing import Framing
-from compiler.detectors.head import Coding, Head
+from compiler.detectors.heads.head import Coding, Head
 from compiler.errors import UserError
 from compiler.float_graph.graph import FloatGraph
 from compiler.graph import Shape
@@ -14,15 +14,18 @@ from compiler.graph import Shape
 GREY = 114
 """What YOLOs are trained to see around a picture."""
 LEAST_SIDE = 8
+_ROUND = 1024
+"""A side that every stride divides."""
 
 
-def frame_for(head: Head, own: Shape, size: Sequence[int] | None) -> Framing:
+def frame_for(head: Head, graph: FloatGraph, size: Sequence[int] | None) -> Framing:
     """As in their training, an SSD's pictures are stretched and a YOLO's are padded.
 
-    ``size`` is the long side, or the height and width. Without it, the model's ``own`` holds.
+    ``size`` is the long side, or the height and width. Without it, the model's own holds.
     """
     if size and not (len(size) <= 2 and all(LEAST_SIDE <= side <= MAX_SIDE for side in size)):
         raise UserError(f"--size takes one or two sides from {LEAST_SIDE} to {MAX_SIDE} pixels")
+    own = graph.input_shape
     long_side = max(size or own[1:])
     rows, columns = (round(side * long_side / max(own[1:])) for side in own[1:])
     rows, columns = size if size and len(size) == 2 else (rows, columns)
@@ -37,8 +40,17 @@ def frame_for(head: Head, own: Shape, size: Sequence[int] | None) -> Framing:
     if head.coding is Coding.SSD or not all(isclose(x, round(x), rel_tol=1e-3) for x in strides):
         return replace(framing, fixed_size=(columns, rows))
     is_free = len(size) == 1 if size else rows == columns
+    if not is_free and (rows, columns) == own[1:]:
+        return replace(framing, frame=(columns, rows))
     frame = None if is_free else (columns, rows)
-    return replace(framing, multiple=lcm(*map(round, strides)), frame=frame)
+    return replace(framing, multiple=_coarsest_stride(graph), frame=frame)
+
+
+def _coarsest_stride(graph: FloatGraph) -> int:
+    """At multiples of it, every map that is enlarged again matches those that it joins."""
+    large = replace(graph, input_shape=graph.input_shape._replace(rows=_ROUND, columns=_ROUND))
+    sides = {side for shape in large.shapes.values() for side in shape[1:] if side > 1}
+    return 1 << round(log2(_ROUND / min(sides)))
 
 
 def refitted(head: Head, graph: FloatGraph, image: Shape) -> Head:

@@ -13,8 +13,8 @@ from torch import Tensor
 from torchvision.ops import batched_nms, box_iou, clip_boxes_to_image
 
 from compiler.box_lists import in_floats, least_score, pack_image_size
-from compiler.detectors.head import Head, Maps
-from compiler.detectors.head_tables import Rules
+from compiler.detectors.heads.head import Head, Maps
+from compiler.detectors.heads.tables import Rules
 from compiler.errors import UserError
 from compiler.ops.heads import OneStage
 from rtl.isa.boxes import MAX_GATHERED

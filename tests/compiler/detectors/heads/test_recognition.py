@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 import torch
 
+from compiler.detectors.heads.recognition import recognise
 from compiler.detectors.raw_heads import described
-from compiler.detectors.recognition import recognise
 from compiler.errors import UserError
 from compiler.readers import read_module
 from tests import one_stage

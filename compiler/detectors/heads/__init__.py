@@ -1,0 +1,1 @@
+"""The head of a one-stage detector: recognising it, and handing it to the box engine."""
