@@ -75,10 +75,12 @@ struct Bench {
 };
 
 extern "C" {
-Bench *create(uint64_t *memory, const Timing *timing, bool stalls, uint64_t seed, const char *vcd) {
+Bench *create(uint64_t *memory, const Timing *timing, bool through_axi, bool stalls, uint64_t seed,
+              const char *vcd) {
     Bench *bench = new Bench();
     bench->memory = memory, bench->timing = *timing, bench->stalls = stalls;
     bench->random.seed(seed);
+    bench->core.through_axi(through_axi);
     if (vcd) bench->core.trace(vcd);
     return bench;
 }

@@ -12,12 +12,13 @@ from amaranth.lib.wiring import In, Out
 from tqdm import tqdm
 
 from compiler.job import Counters, Job, Outcome, Segment, check_status
-from rtl.config import CoreConfig, Target
+from rtl.config import AXI_MEMORY, CoreConfig, Target
 from rtl.core import Core
 from rtl.isa.encoding import encode_end, encode_run
 from rtl.isa.header import Engine
 from rtl.isa.transfer import BEAT_BYTES, TRANSFER
 from rtl.lib.ports import COUNTER_BITS, COUNTERS
+from sim.axi import AxiRoute
 from sim.compiled import load_model
 
 _SLICE_CYCLES = 50_000
@@ -31,10 +32,12 @@ class _FlatCore(wiring.Component):
 
     def __init__(self, config: CoreConfig) -> None:
         self._core = core = Core(config, _ADDRESSABLE_BYTES)
-        memory, control, request = core.memory, core.control, core.memory.request
+        self._route = route = AxiRoute(_ADDRESSABLE_BYTES)
+        memory, control, request = route.memory, core.control, route.memory.request
         self._inputs = {
             **{name: getattr(control, name) for name in ("start", "entry", "counter_index")},
             "throttle": core.throttle,
+            "through_axi": route.through_axi,
             "request_ready": request.ready,
             "read_valid": memory.read.valid,
             "read_data": memory.read.payload,
@@ -55,7 +58,8 @@ class _FlatCore(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.core = self._core
+        m.submodules.core, m.submodules.route = self._core, self._route
+        wiring.connect(m, self._core.memory, self._route.core)
         m.d.comb += [port.eq(getattr(self, name)) for name, port in self._inputs.items()]
         m.d.comb += [getattr(self, name).eq(port) for name, port in self._outputs.items()]
         return m
@@ -93,6 +97,7 @@ class Simulator:
             library.create(
                 ctypes.c_void_p(self._memory.ctypes.data),
                 timing,
+                ctypes.c_bool(memory == AXI_MEMORY),
                 ctypes.c_bool(stall_seed is not None),
                 ctypes.c_uint64(stall_seed or 0),
                 vcd and bytes(vcd),
