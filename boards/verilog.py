@@ -1,4 +1,4 @@
-"""``python -m boards.verilog``: check modules, then write them as Verilog for other toolchains."""
+"""``fpga-rcnn verilog``: check modules, then write them as Verilog for other toolchains."""
 
 import argparse
 import sys
@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from boards.export.modules import BENCH_FOLDER, module_files, modules_of
+from boards.registry import TARGETS
 from compiler.errors import UserError, run_command
 from compiler.files import write_atomically
-from rtl.config import DEFAULT_TARGET, TARGETS, Target
+from rtl.config import DEFAULT_TARGET, Target
 from sim.check import MODULES, require_pass
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from boards.export.c_detection import DETECTION
 from boards.export.templating import render
 
 HEADER = """\
@@ -27,24 +30,33 @@ HEADER = """\
 struct rcnn_shape { int32_t channels, rows, columns; };
 struct rcnn_place { int32_t offset, rows, blocks, columns; };
 struct rcnn_strides { int32_t row, block, column; };
+/* In a network, byte q of channel c stands for (q - zeros[c]) * scales[c]. A detector has none. */
+struct rcnn_meaning { const float *scales; const int32_t *zeros; };
 
 struct rcnn_input {
     struct rcnn_shape shape;
     int32_t offset;
     struct rcnn_strides strides; /* In bytes. A picture is plain rows of interleaved channels. */
+    struct rcnn_meaning meaning;
 };
 
 struct rcnn_output {
     struct rcnn_shape shape;
     struct rcnn_place place;
     const int32_t *slots;
-    float scale; /* A byte q of a network's output stands for (q - zero) * scale. */
-    int32_t zero;
+    struct rcnn_meaning meaning;
 };
 
 {% macro braces(values) %}
 { {{ values | join(", ") | wordwrap(96, wrapstring="\\n    ") }} }
 {%- endmacro %}
+{% macro meaning(tensor) %}
+{ {{ "rcnn_scales_{0}, rcnn_zeros_{0}".format(tensor.index) if tensor.scales else "0, 0" }} }
+{%- endmacro %}
+{% for tensor in inputs + outputs if tensor.scales %}
+static const float rcnn_scales_{{ tensor.index }}[] = {{ braces(tensor.scales) }};
+static const int32_t rcnn_zeros_{{ tensor.index }}[] = {{ braces(tensor.zeros) }};
+{% endfor %}
 {% for output in outputs %}
 static const int32_t rcnn_slots_{{ loop.index0 }}[] = {{ braces(output.slots) }};
 {% endfor %}
@@ -52,14 +64,14 @@ static const int32_t rcnn_slots_{{ loop.index0 }}[] = {{ braces(output.slots) }}
 /* In the order of layout.json, which has their names. */
 static const struct rcnn_input rcnn_inputs[RCNN_INPUTS] = {
 {% for input in inputs %}
-    { {{ braces(input.shape) }}, {{ input.offset }}, {{ braces(input.strides.values()) }} },
+    { {{ braces(input.shape) }}, {{ input.offset }}, {{ braces(input.strides.values()) }},
+      {{ meaning(input) }} },
 {% endfor %}
 };
 static const struct rcnn_output rcnn_outputs[RCNN_OUTPUTS] = {
 {% for output in outputs %}
     { {{ braces(output.shape) }}, {{ braces(output.place.values()) }},
-      rcnn_slots_{{ loop.index0 }},
-      {{ "%.9e" % output.get("scale", 1) }}f, {{ output.get("zero", 0) }} },
+      rcnn_slots_{{ loop.index0 }}, {{ meaning(output) }} },
 {% endfor %}
 };
 
@@ -106,11 +118,24 @@ static inline int rcnn_run(volatile uint32_t *registers, uint64_t base)
     while (*status & RCNN_STATUS_BUSY_MASK) {}
     return (int)((*status & RCNN_STATUS_CODE_MASK) >> RCNN_STATUS_CODE_SHIFT);
 }
-
+{{ detection }}
 #endif
 """
 
 
 def model_header(layout: Mapping[str, Any]) -> str:
     """It holds numbers only, so that no name from a model becomes code."""
-    return render(HEADER, **layout)
+    count = len(layout["inputs"])
+    tensors = [_with_meaning(x, n) for n, x in enumerate(layout["inputs"] + layout["outputs"])]
+    detection = render(DETECTION, **layout["picture"]) if "picture" in layout else ""
+    parts = {"inputs": tensors[:count], "outputs": tensors[count:], "detection": detection}
+    return render(HEADER, **{**layout, **parts})
+
+
+def _with_meaning(tensor: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """With a scale and a zero for every channel, if it has any."""
+    scales, zeros = (
+        np.broadcast_to(tensor[key], tensor["shape"])[:, 0, 0].tolist() if key in tensor else []
+        for key in ("scale", "zero")
+    )
+    return {**tensor, "index": index, "scales": [f"{x:.9e}f" for x in scales], "zeros": zeros}

@@ -1,7 +1,9 @@
-"""Run a memory image on rcnn_core from Python, as on PYNQ. This file needs only NumPy.
+"""Run a memory image on rcnn_core from Python 3.8 or later, as on PYNQ.
+
+This file needs NumPy, and Pillow if ``detect`` has to resize a picture.
 
 host = Host("model", registers=overlay.rcnn_core_0, allocate=pynq.allocate)
-outputs = host.run(image=pixels)
+boxes, labels, scores = host.detect(picture)
 """
 
 from __future__ import annotations
@@ -10,9 +12,19 @@ import json
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+PIXEL, SCORE_ONE = 16, 65536
+"""How a box list counts a pixel, and a score of one."""
+
+
+class Detections(NamedTuple):
+    boxes: np.ndarray
+    """(n, 4) of x1, y1, x2, y2 in the picture's own pixels, best first."""
+    labels: list[str]
+    scores: np.ndarray
 
 
 class Host:
@@ -54,6 +66,36 @@ class Host:
         self._memory.invalidate()
         return {output["name"]: self._read_output(output) for output in self.layout["outputs"]}
 
+    def detect(self, picture: Any, threshold: float = 0.5) -> Detections:
+        """The objects in uint8 pixels of (height, width, channels), in RGB order, of any size."""
+        if "picture" not in self.layout:
+            raise ValueError("this model is not a detector; use run")
+        pixels, background = np.atleast_3d(picture), self.layout["picture"]["background"]
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (len(background),) or not pixels.size:
+            raise ValueError(f"a picture must be uint8 of (height, width, {len(background)})")
+        _, *sides = self.layout["inputs"][0]["shape"]
+        height, width = pixels.shape[:2]
+        rows, columns = self._fitted(height, width, sides)
+        frame = np.full((*sides, len(background)), background, np.uint8)
+        frame[:rows, :columns] = _resized(pixels, rows, columns)
+        size = np.array([columns * PIXEL, rows * PIXEL, 0, 0], "<i2").view(np.uint8)
+        (found,) = self.run(image=frame.transpose(2, 0, 1), image_size=size[:, None, None]).values()
+
+        corners, notes = found.transpose(1, 2, 0).copy().view("<i2")
+        scores = notes[:, 0].astype(np.uint16) / SCORE_ONE
+        kept = (notes[:, 2] % 2 == 1) & (scores > threshold)
+        boxes = corners[kept] / PIXEL * ([width / columns, height / rows] * 2)
+        labels = [self.layout["classes"][label - 1] for label in notes[kept, 1]]
+        return Detections(boxes, labels, scores[kept])
+
+    def _fitted(self, height: int, width: int, sides: list[int]) -> tuple[int, int]:
+        """The rows and columns that a picture takes in the frame."""
+        usual = self.layout["picture"]
+        if usual["stretch"] or (height, width) == (usual["height"], usual["width"]):
+            return usual["rows"], usual["columns"]
+        scale = min(sides[0] / height, sides[1] / width)
+        return max(round(height * scale), 1), max(round(width * scale), 1)
+
     @property
     def cycles(self) -> int:
         """How long the last run took."""
@@ -83,3 +125,12 @@ class Host:
     def _read_output(self, output: dict[str, Any]) -> np.ndarray:
         words = self._words(output["place"])
         return words[np.divmod(output["slots"], self.layout["lanes"])]
+
+
+def _resized(pixels: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    if pixels.shape[:2] == (rows, columns):
+        return pixels
+    from PIL import Image
+
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return np.atleast_3d(picture.resize((columns, rows), Image.BILINEAR))  # type: ignore[attr-defined]

@@ -11,6 +11,7 @@ from boards.export.benches.frame import Bench
 from boards.export.netlist import to_verilog
 from boards.export.ports import Exported, bit_fields
 from boards.export.register_map import c_header, markdown
+from boards.export.zynq import BLOCK_DESIGN
 from rtl.anchors import AnchorGenerator
 from rtl.config import Target
 from rtl.core.engines import build_engine
@@ -41,6 +42,7 @@ def module_files(module: str, target: Target) -> dict[str, str]:
         files[f"{BENCH_FOLDER}/{file}"] = text
     if module == "core":
         files |= {"rcnn_registers.h": c_header(target), "rcnn_registers.md": markdown(target)}
+        files["rcnn_zynq.tcl"] = BLOCK_DESIGN
     return files
 
 
@@ -55,7 +57,7 @@ def _build(module: str, target: Target) -> tuple[wiring.Component, Bench]:
 
 def _describe(name: str, target: Target, component: wiring.Component, exported: Exported) -> str:
     lines = [
-        f"{name} for {target.name}, from fpga-rcnn's `python -m boards.verilog`. Do not edit.",
+        f"{name} for {target.name}, from `fpga-rcnn verilog`. Do not edit.",
         "SPDX-License-Identifier: Apache-2.0",
         "",
         *inspect.cleandoc(type(component).__doc__ or "").replace("``", "").splitlines(),
