@@ -1,13 +1,10 @@
 """How long the calls that users make take on this computer, and how that grows with the job."""
 
-import multiprocessing
-import resource
+import math
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,17 +15,12 @@ from compiler.program import assemble
 from fpga_rcnn.detector import Detector
 from fpga_rcnn.driver.runner import find_target
 from fpga_rcnn.images.reading import read_image, sample_photo
+from fpga_rcnn.measuring.bench.footprint import footprint, seconds
 from fpga_rcnn.measuring.bench.workloads import MOBILENET, Workload, compiled_workload, untrained
 from fpga_rcnn.models import SHIPPED_DETECTOR
 from rtl.config import DEFAULT_TARGET
 
 GROWTH = 10
-
-
-def seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def _shipped() -> Detector:
@@ -66,23 +58,18 @@ def growth() -> Iterator[tuple[str, float, float]]:
         "proposals": (usual._replace(graph=replace(usual.graph, ops=tuple(ops))), 1),
         "images": (usual, GROWTH),
     }
-    base_time, base_memory = _footprint(usual, 1)
+    base_time, base_memory = footprint(partial(_schedule_and_run, usual, 1))
     for name, job in jobs.items():
-        elapsed, memory = _footprint(*job)
-        yield name, elapsed / base_time, memory / base_memory
+        elapsed, memory = footprint(partial(_schedule_and_run, *job))
+        yield (
+            name,
+            elapsed / base_time,
+            memory / base_memory if memory and base_memory else math.nan,
+        )
 
 
-def _footprint(work: Workload, images: int) -> tuple[float, int]:
-    # Only a fresh process has a peak of its own; a spawned one would inherit this one's.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(_work_alone, work, images).result()
-
-
-def _work_alone(work: Workload, images: int) -> tuple[float, int]:
-    def job() -> None:
-        program = assemble(work.graph, work.input_shapes, find_target(DEFAULT_TARGET))
-        for _ in range(images):
-            program.job(work.inputs)
-            work.graph.golden(work.inputs)
-
-    return seconds(job), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def _schedule_and_run(work: Workload, images: int) -> None:
+    program = assemble(work.graph, work.input_shapes, find_target(DEFAULT_TARGET))
+    for _ in range(images):
+        program.job(work.inputs)
+        work.graph.golden(work.inputs)

@@ -1,6 +1,7 @@
 """One network on the RTL, beside its bounds and its peers."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Measurement(NamedTuple):
     counters: Counters
     bounds: Bounds
     systolic: int
+    notes: Mapping[str, str]
 
 
 def measure(work: Workload, board: str) -> Measurement:
@@ -26,7 +28,7 @@ def measure(work: Workload, board: str) -> Measurement:
     assert counters is not None
     limits = bounds(work.graph, shapes, runner.target)
     return Measurement(
-        runner.program(shapes), counters, limits, systolic_cycles(work.graph, shapes)
+        runner.program(shapes), counters, limits, systolic_cycles(work.graph, shapes), work.notes
     )
 
 
@@ -48,7 +50,7 @@ def routed_clock(builds: Path, board: str) -> Clock | None:
 
 
 def describe(measured: Measurement, clock: Clock | None) -> dict[str, str]:
-    program, counters, limits, systolic = measured
+    program, counters, limits, systolic, notes = measured
     cycles = counters.cycles
 
     def beside(other: int) -> str:
@@ -67,4 +69,5 @@ def describe(measured: Measurement, clock: Clock | None) -> dict[str, str]:
         f"{clock.clock_mhz:g} MHz, which closed at {clock.fmax_mhz:.1f}"
         if clock
         else "unknown: no bitstream has been built for this board",
+        **notes,
     }

@@ -1,11 +1,17 @@
 """The networks that are measured, each with one input."""
 
+import math
+import re
+import tempfile
+import warnings
 from collections.abc import Mapping
-from functools import cache
-from typing import NamedTuple
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import timm
 import torch
+from PIL import Image
 
 import fpga_rcnn
 from compiler.errors import UserError
@@ -13,12 +19,20 @@ from compiler.graph import Graph, Shape
 from compiler.network import INPUT
 from fpga_rcnn.detector import Detector, as_pixels
 from fpga_rcnn.images.reading import read_image, sample_photo
+from fpga_rcnn.measuring.bench.footprint import footprint
+from fpga_rcnn.measuring.bench.yolo import Yolo
 from fpga_rcnn.models import SHIPPED_DETECTOR
 from fpga_rcnn.network import Network
 
 DETECTOR = "detector"
 MOBILENET = "mobilenetv2_100:224"
-HEADLINE = ((MOBILENET, "axi"), (MOBILENET, "ulx3s-85f"), (DETECTOR, "ulx3s-85f"))
+YOLO_CLASSES = {"yolov8n": 80, "yolov8n_one_class": 1}
+HEADLINE = (
+    (MOBILENET, "axi"),
+    (MOBILENET, "ulx3s-85f"),
+    (DETECTOR, "ulx3s-85f"),
+    ("yolov8n_one_class:320", "ulx3s-85f"),
+)
 OTHERS = (
     "mobilenetv2_050:160",
     "mobilenetv2_140:288",
@@ -33,6 +47,8 @@ CALIBRATION_INPUTS = 4
 class Workload(NamedTuple):
     graph: Graph
     inputs: Mapping[str, torch.Tensor]
+    notes: Mapping[str, str] = {}
+    """What was measured while it was made."""
 
     @property
     def input_shapes(self) -> dict[str, Shape]:
@@ -41,37 +57,89 @@ class Workload(NamedTuple):
 
 @cache
 def workload(name: str) -> Workload:
-    """``detector``, a compiled model's file, or a timm model as ``NAME`` or ``NAME:SIDE``."""
+    """``detector``, a compiled model's file, or an ONNX detector, a YOLO or a timm model.
+
+    The last three may end in ``:SIDE`` or ``:WIDTHxHEIGHT``.
+    """
     if name == DETECTOR or name.lower().endswith(".safetensors"):
         return compiled_workload(fpga_rcnn.load(SHIPPED_DETECTOR if name == DETECTOR else name))
+    model, size = _parse(name)
+    if model in YOLO_CLASSES or model.lower().endswith(".onnx"):
+        return _onnx_workload(model, size)
     return compiled_workload(fpga_rcnn.compile(*untrained(name), board="axi"))
 
 
 def compiled_workload(model: Network | Detector) -> Workload:
     if isinstance(model, Detector):
-        return Workload(model.graph, model.framing.inputs(as_pixels(read_image(sample_photo()))))
+        pixels = as_pixels(read_image(sample_photo()), model.framing.channels)
+        return Workload(model.graph, model.inputs(pixels))
     noise = torch.Generator().manual_seed(0)
     pixels = torch.randint(256, model.input_shapes[INPUT], generator=noise, dtype=torch.uint8)
     return Workload(model.graph, {INPUT: pixels})
 
 
+def _parse(name: str) -> tuple[str, tuple[int, int] | None]:
+    """The model, and its height and width if they are given."""
+    found = re.fullmatch(r"(.*?)(?::([0-9]{1,9})(?:x([0-9]{1,9}))?)?", name, re.DOTALL)
+    assert found
+    model, size = found[1], (int(found[3] or found[2]), int(found[2])) if found[2] else None
+    known = model in YOLO_CLASSES or model.lower().endswith(".onnx") or timm.is_model(model)
+    if not known or ":" in Path(model).name or not all(32 <= side <= 2048 for side in size or ()):
+        raise UserError(
+            f"{name} is not {DETECTOR}, a .safetensors file, or NAME:SIDE with a side from 32 to "
+            f"2048, where NAME is an .onnx file, {', '.join(YOLO_CLASSES)} or a timm model"
+        )
+    return model, size
+
+
+def _onnx_workload(model: str, size: tuple[int, int] | None) -> Workload:
+    with tempfile.TemporaryDirectory() as folder:
+        source, compiled = Path(model), Path(folder, "model.safetensors")
+        if model in YOLO_CLASSES:
+            source = Path(folder, "model.onnx")
+            _export_yolo(YOLO_CLASSES[model], size or (320, 320), source)
+        cost = footprint(partial(_compile_onnx, source, size, compiled))
+        work = compiled_workload(fpga_rcnn.load(compiled))
+    return work._replace(notes={"compiling from ONNX": f"{cost}, on {CALIBRATION_INPUTS} pictures"})
+
+
+def _pictures() -> list[Image.Image]:
+    photo = read_image(sample_photo())
+    return [photo.rotate(90 * turns) for turns in range(CALIBRATION_INPUTS)]
+
+
+def _compile_onnx(source: Path, size: tuple[int, int] | None, target: Path) -> None:
+    """Pixels are taken from 0 to 1, as a YOLO's are. Another preparation costs the same cycles."""
+    fpga_rcnn.compile(source, _pictures(), size=size, std=255).save(target)
+
+
+def _export_yolo(classes: int, size: tuple[int, int], path: Path) -> None:
+    torch.manual_seed(0)
+    batch = torch.stack([as_pixels(picture.resize(size[::-1])) for picture in _pictures()]) / 255
+    model = _settled(Yolo(classes), batch)
+    with torch.no_grad():
+        for tower in model.scores:
+            # As in a real picture, a few cells in a hundred are candidates.
+            tower[-1].weight *= 8
+            tower[-1].bias.copy_(-7 - math.log(classes) - tower[-1].weight.sum((1, 2, 3)) * 0.75)
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(model, (batch[:1],), path, dynamo=False)
+
+
 def untrained(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
     """A timm model and a batch for it. Cycles do not depend on weights, so none are fetched."""
-    architecture, _, side = name.partition(":")
-    side = side or "224"
-    if not timm.is_model(architecture) or not side.isdecimal() or not 32 <= int(side) <= 2048:
-        raise UserError(
-            f"{name} is not {DETECTOR}, a .safetensors file, or a timm model's NAME:SIDE "
-            "with a side from 32 to 2048"
-        )
+    architecture, size = _parse(name)
     torch.manual_seed(0)
     model = timm.create_model(architecture)
-    batch = torch.randn(CALIBRATION_INPUTS, 3, int(side), int(side))
-    # An untrained network blows up rounding errors, unless its activations are mostly open and its
-    # statistics are real.
+    batch = torch.randn(CALIBRATION_INPUTS, 3, *(size or (224, 224)))
+    return _settled(model, batch), batch
+
+
+def _settled(model: Any, batch: torch.Tensor) -> Any:
+    """An untrained network blows up rounding errors, unless its activations are mostly open."""
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d) and layer.affine:
             torch.nn.init.constant_(layer.weight, 0.5)
             torch.nn.init.constant_(layer.bias, 1)
     torch.optim.swa_utils.update_bn([batch], model)
-    return model.eval(), batch
+    return model.eval()
