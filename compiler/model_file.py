@@ -14,12 +14,18 @@ import safetensors.torch
 import torch
 
 import compiler.ops
-from compiler.errors import UserError
+from compiler.errors import UserError, first_line
 from compiler.files import write_atomically
 from compiler.graph import Graph, Op, Quantisation
 
 FORMAT_VERSION = 2
 METADATA_KEY = "fpga-rcnn"
+_FORMAT_1_TYPES = {
+    "weight": "int8",
+    **dict.fromkeys(("shift", "table"), "uint8"),
+    **dict.fromkeys(("bias", "tables", "halves"), "int32"),
+}
+"""Its checksum covers the tensors' bytes, and not what they are read as."""
 
 
 def save_model(path: Path, graph: Graph, details: Mapping[str, Any]) -> None:
@@ -43,7 +49,11 @@ def save_model(path: Path, graph: Graph, details: Mapping[str, Any]) -> None:
         "quantisation": {name: astuple(q) for name, q in graph.quantisation.items()},
         "details": details,
     }
-    header = {"version": FORMAT_VERSION, "crc32": _checksum(model, tensors), "model": model}
+    header = {
+        "version": FORMAT_VERSION,
+        "crc32": _checksum(model, tensors, FORMAT_VERSION),
+        "model": model,
+    }
     write_atomically(path, safetensors.torch.save(tensors, {METADATA_KEY: json.dumps(header)}))
 
 
@@ -63,12 +73,13 @@ def load_model(path: Path) -> tuple[Graph, dict[str, Any]]:
                     f"reads format {FORMAT_VERSION}: upgrade it"
                 )
             tensors = {key: file.get_tensor(key).clone() for key in file.offset_keys()}
-        if header["crc32"] != _checksum(header["model"], tensors):
+        if header["crc32"] != _checksum(header["model"], tensors, header["version"]):
             raise ValueError("its checksum is wrong")
         model = _with_tuples(header["model"])
         return _graph(model, tensors), model["details"]
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is truncated, damaged or not a model file ({error})") from None
+    except (safetensors.SafetensorError, ValueError, LookupError, TypeError, RuntimeError) as error:
+        reason = first_line(error)
+        raise UserError(f"{path} is truncated, damaged or not a model file ({reason})") from None
 
 
 def _graph(model: dict[str, Any], tensors: Mapping[str, torch.Tensor]) -> Graph:
@@ -94,10 +105,15 @@ def _op_types() -> dict[str, type[Op]]:
     }
 
 
-def _checksum(model: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> int:
+def _checksum(model: Mapping[str, Any], tensors: Mapping[str, torch.Tensor], version: int) -> int:
     checksum = zlib.crc32(json.dumps(model).encode())
     for key in sorted(tensors):
-        checksum = zlib.crc32(tensors[key].numpy().tobytes(), checksum)
+        array = tensors[key].numpy()
+        if version > 1:
+            checksum = zlib.crc32(f"{key} {array.dtype} {array.shape}".encode(), checksum)
+        elif array.dtype != _FORMAT_1_TYPES[key.partition(".")[2]]:
+            raise ValueError(f"{key} has the wrong type")
+        checksum = zlib.crc32(array.tobytes(), checksum)
     return checksum
 
 

@@ -44,8 +44,6 @@ class QuantisedNetwork(NamedTuple):
 @plain_floats()
 def quantise_network(reading: Reading, batch: torch.Tensor, target: Target) -> QuantisedNetwork:
     cut = reading.cut(raw=False)
-    if cut.tail.arithmetic:
-        cut = reading.cut()
     check_fits(cut.graph.layers, target)
     samples = [reading.to_map(batch[n]) for n in choose_samples(len(batch), reading.sizes)]
     reading.verify(samples, cut)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves
 
 from compiler.errors import UserError, first_line
+from compiler.float_graph.curves import as_line, is_like_relu
 from compiler.float_graph.folding import fold
 from compiler.float_graph.graph import FloatGraph, needed
 from compiler.float_graph.layers import Activation, Convolution, Elementwise, Multiply, op_of
@@ -141,35 +142,41 @@ class Reading:
         return dict(found or [call.origin for call in stuck])
 
     def cut(self, *, raw: bool = True) -> Cut:
-        """With ``raw``, functions after the last convolutions go to the tail, as decoding does."""
+        """Where the host decodes, it starts from the last layers, since bytes hold logits best.
+
+        With ``raw``, every output counts as decoded.
+        """
         if complaints := self.complaints():
             raise refusal(complaints)
         return self._cut(raw)
 
     def _walk(self, raw: bool) -> list[tuple[Call, bool]]:
         """The calls from the core's last results, which are marked, to the outputs."""
-        builder, found = self._builder, []
-        wanted = {slot.buffer for slot in self._outputs if isinstance(slot, Slot)}
+        found = []
+        # For each buffer that is wanted: whether the host computes on it.
+        wanted = {slot.buffer: raw for slot in _slots(self._outputs)}
         for call in reversed(self._tracer.calls):
-            if call.step.result.buffer not in wanted:
+            if (buffer := call.step.result.buffer) not in wanted:
                 continue
-            is_cut = bool(call.feed) and call.made[0] not in builder.spoilt
-            is_cut = is_cut and not (
-                raw and _host_can_run(call) and self._may_be_decoding(call.made[0])
-            )
+            is_cut = bool(call.feed) and call.made[0] not in self._builder.spoilt
+            if is_cut and wanted[buffer] and _host_can_run(call):
+                is_cut = not self._may_be_decoding(call.made[0])
             found.append((call, is_cut))
-            if is_cut:
-                wanted.remove(call.step.result.buffer)
-            else:
-                wanted.update(slot.buffer for slot in _slots(call.step[1:3]))
+            computes = wanted.pop(buffer) if is_cut else wanted[buffer] or bool(call.made)
+            for slot in [] if is_cut else _slots(call.step[1:3]):
+                wanted[slot.buffer] = computes or wanted.get(slot.buffer, False)
         return found[::-1]
 
     def _may_be_decoding(self, name: str) -> bool:
-        """Whether a value follows a function or a split, and not just the layer that made it."""
+        """Whether a value follows a split or a function like a sigmoid, and not just its layer."""
         layer = self._builder.layers.get(name)
-        if isinstance(layer, Elementwise):
+        if isinstance(layer, Activation):
+            line = as_line(layer.curve)
+            if not (is_like_relu(layer.curve) or (line and line.low == 0)):
+                return True
+        if isinstance(layer, Activation | Elementwise):
             return self._may_be_decoding(layer.inputs[0])
-        return isinstance(layer, Activation | Multiply) or isinstance(op_of(layer), Select | Concat)
+        return isinstance(layer, Multiply) or isinstance(op_of(layer), Select | Concat)
 
     @plain_floats()
     def _make_cut(self, raw: bool) -> Cut:

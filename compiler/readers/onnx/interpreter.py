@@ -13,7 +13,7 @@ from compiler.readers.onnx.operators import OPERATORS, Node, as_tensor
 from compiler.readers.onnx.windows import WINDOWS
 from compiler.readers.refusals import brief
 
-_KNOWN = OPERATORS | WINDOWS
+_KNOWN = ChainMap(OPERATORS, WINDOWS)
 
 
 class Interpreter:

@@ -5,6 +5,7 @@ inputs of the same name, so one signature serves both.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from math import prod
 from typing import Any, NamedTuple
@@ -199,7 +200,8 @@ def batch_norm(
     return functional.batch_norm(x, mean, variance, scale, bias, bool(training_mode), eps=epsilon)
 
 
-class Unrounded(NamedTuple):
+@dataclass(frozen=True)
+class Unrounded:
     """An activation after ``QuantizeLinear``. The compiler chooses scales of its own."""
 
     real: Tensor

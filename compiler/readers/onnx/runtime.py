@@ -11,6 +11,9 @@ from torch import Tensor
 from compiler.errors import UserError, first_line
 from compiler.readers.onnx.file import OnnxFile
 
+NEWEST_FORMAT, NEWEST_OPSET = 10, 24
+"""onnxruntime refuses the onnx package's newest, which add only number types to what is read."""
+
 
 class Runtime:
     def __init__(self, file: OnnxFile) -> None:
@@ -24,8 +27,9 @@ class Runtime:
         for value in (*model.graph.input, *model.graph.output):
             if value.name == self._file.input.name or value in model.graph.output:
                 value.type.tensor_type.ClearField("shape")
-        # The onnx package stamps files with a newer format than onnxruntime admits to reading.
-        model.ir_version = min(model.ir_version, 10)
+        model.ir_version = min(model.ir_version, NEWEST_FORMAT)
+        for opset in model.opset_import:
+            opset.version = min(opset.version, NEWEST_OPSET)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = torch.get_num_threads()
