@@ -98,6 +98,9 @@ def run(args: argparse.Namespace) -> int:
 
     validation = Validation(held_name, held, classes, geometry)
     model, trainer, calibration = _train(args, dataset, geometry, recipe, start, validation)
+    if args.float_out:
+        weights = {name: value.contiguous() for name, value in model.state_dict().items()}
+        write_atomically(args.float_out, safetensors.torch.save(weights))
     detector = api.compile(model, calibration, args.board, classes=classes)
     assert isinstance(detector, api.Detector)
     seen = {sample.fingerprint for sample in dataset.samples}
@@ -105,9 +108,6 @@ def run(args: argparse.Namespace) -> int:
         detector, geometry, seen | (provenance.trained_on(start) if start else set())
     )
     detector.save(args.out)
-    if args.float_out:
-        weights = {name: value.contiguous() for name, value in model.state_dict().items()}
-        write_atomically(args.float_out, safetensors.torch.save(weights))
     _checkpoint(args).unlink()
     print(f"wrote {args.out}", flush=True)
     validation.report(model, detector, trainer, args.out.with_name(f"{args.out.stem}-plots"))

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -32,24 +32,30 @@ def is_coco(path: Path) -> bool:
 
 
 def coco_splits(
-    root: Path, files: Sequence[Path], pictures: Mapping[Key, list[Path]], images: Path | None
+    root: Path,
+    files: Sequence[Path],
+    list_pictures: Callable[[], Mapping[Key, list[Path]]],
+    images: Path | None,
 ) -> Splits:
     """instances_train2017.json is split "train", unless there is another year's too."""
     files = [path for path in files if path.stem.startswith("instances_")] or files
-    directory = Directory(pictures)
+    # Only if need be: a file that was named directly may lie at the top of a whole disk.
+    pictures = cache(list_pictures)
+    directory = cache(lambda: Directory(pictures()))
 
     def find(source: Path, file_name: str) -> Path:
         if picture := _nearby(file_name, source, images):
             return picture
-        if key := directory.find(file_name, source, key_of(relative(source, root))[:-1]):
-            return choose_photo(pictures[key], file_name)
+        if key := directory().find(file_name, source, key_of(relative(source, root))[:-1]):
+            return choose_photo(pictures()[key], file_name)
         where = f"in {images}" if images else "near it; give --images the pictures' folder"
         raise UserError(f"{source} lists {file_name!r}, which is not {where}")
 
     paths = [relative(path, root).with_suffix("") for path in files]
     stems = [path.name.removeprefix("instances_") for path in paths]
     words = [split_named(path.parts[::-1]) or stem for path, stem in zip(paths, stems, strict=True)]
-    names = next(x for x in (words, stems, list(map(str, paths))) if len(set(x)) == len(x))
+    undated = [re.sub(r"(?<=\D)\d{4}$", "", stem) for stem in stems]
+    names = next(x for x in (words, undated, stems, [*map(str, paths)]) if len(set(x)) == len(x))
     return {
         name: partial(read_coco, path, partial(find, path))
         for name, path in zip(names, files, strict=True)

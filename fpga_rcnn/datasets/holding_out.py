@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterable
 
@@ -20,7 +21,7 @@ def for_training(layout: Layout, split: str) -> tuple[Dataset, str, Dataset]:
     seen = {sample.fingerprint for sample in training.samples}
     for name in HELD_OUT_SPLITS:
         is_other = name in layout.names and name != split
-        if is_other and (validation := without(layout.read(name), seen)).classes:
+        if is_other and (validation := _unseen(layout, name, seen)).classes:
             return training, name, validation
     held = {sample.fingerprint for sample in hold_out(training.samples)}
     return without(training, held), HELD_OUT, without(training, seen - held)
@@ -32,7 +33,7 @@ def for_scoring(layout: Layout, split: str | None, seen: Collection[str]) -> tup
         return split, layout.read_labelled(layout.choose(split, ()))
     held_out = [name for name in HELD_OUT_SPLITS if name in layout.names and split != HELD_OUT]
     for name in held_out:
-        if (dataset := without(layout.read(name), seen)).classes:
+        if (dataset := _unseen(layout, name, seen)).classes:
             return name, dataset
     name = layout.choose(None, (*HELD_OUT_SPLITS, *TRAINING_SPLITS))
     whole = layout.read_labelled(name)
@@ -65,6 +66,17 @@ def hold_out(samples: list[Sample]) -> list[Sample]:
 
 def without(dataset: Dataset, seen: Collection[str]) -> Dataset:
     return _of(x for x in dataset.samples if not (seen and x.fingerprint in seen))
+
+
+def _unseen(layout: Layout, split: str, seen: Collection[str]) -> Dataset:
+    try:
+        return without(layout.read(split), seen)
+    except UserError as error:
+        # Many data sets list a test split, and keep its labels secret.
+        if split != "test" or not any(name in layout.names for name in TRAINING_SPLITS):
+            raise
+        print(f"warning: split test is left out: {error}", file=sys.stderr)
+        return Dataset([], [])
 
 
 def _classes(sample: Sample) -> set[str]:

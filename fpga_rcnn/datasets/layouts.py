@@ -1,11 +1,19 @@
 """Recognising a data set's layout and its splits."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from compiler.errors import UserError
 from fpga_rcnn.datasets.coco import coco_splits, is_coco
-from fpga_rcnn.datasets.files import LABEL_FOLDERS, group_pictures, key_of, relative
+from fpga_rcnn.datasets.files import (
+    LABEL_FOLDERS,
+    Key,
+    group_pictures,
+    key_of,
+    relative,
+    split_named,
+)
 from fpga_rcnn.datasets.fitting import fit_dataset
 from fpga_rcnn.datasets.listings import WHOLE, Splits
 from fpga_rcnn.datasets.samples import Dataset
@@ -35,6 +43,8 @@ class Layout:
         if name is None:
             candidates = self.names if len(self.names) == 1 else defaults
             name = next((x for x in candidates if x in self.names), defaults[0])
+        if name not in self.names and split_named([name]) in self.names:
+            return str(split_named([name]))
         if name not in self.names:
             names = ", ".join(self.names[:20])
             raise UserError(f"{self.path} has no split {name!r}; give --split one of: {names}")
@@ -57,22 +67,27 @@ def read_split(root: Path, name: str | None, defaults: Sequence[str]) -> tuple[s
 
 def _find_splits(path: Path, images: Path | None) -> Splits:
     root = path if path.is_dir() else path.parent
-    files = visible_files(
-        root, PICTURE_SUFFIXES | NAMING_SUFFIXES | {".xml", ".json"}, subfolders=True
-    )
+
+    @cache
+    def scan() -> list[Path]:
+        return visible_files(
+            root, PICTURE_SUFFIXES | NAMING_SUFFIXES | {".xml", ".json"}, subfolders=True
+        )
 
     def having(*suffixes: str) -> list[Path]:
-        return [file for file in files if file.suffix.lower() in suffixes]
+        return [file for file in scan() if file.suffix.lower() in suffixes]
 
-    texts, photos = having(".txt"), having(*PICTURE_SUFFIXES)
-    if images:
-        photos = visible_files(images, PICTURE_SUFFIXES, subfolders=True)
-    pictures = group_pictures(photos, images or root)
-    if path.is_file() and path.suffix.lower() in NAMING_SUFFIXES:
-        return yolo_splits(root, [path], texts, pictures, images)
-    if path.is_file():
+    def pictures() -> dict[Key, list[Path]]:
+        if images:
+            return group_pictures(visible_files(images, PICTURE_SUFFIXES, subfolders=True), images)
+        return group_pictures(having(*PICTURE_SUFFIXES), root)
+
+    if path.is_file() and path.suffix.lower() not in NAMING_SUFFIXES:
         (reader,) = coco_splits(root, [path], pictures, images).values()
         return {WHOLE: reader}
+    texts = having(".txt")
+    if path.is_file():
+        return yolo_splits(root, [path], texts, pictures(), images)
 
     xml = _in_their_folder(list(filter(is_voc, having(".xml"))), root)
     json = _in_their_folder(list(filter(is_coco, having(".json"))), root)
@@ -87,14 +102,14 @@ def _find_splits(path: Path, images: Path | None) -> Splits:
         return min((len(key_of(relative(file, root))) for file in found), default=1000)
 
     # A converted data set keeps its old labels too. Those nearest the top count.
-    stems = {key[-1] for key in pictures}
+    stems = {file.stem for file in having(*PICTURE_SUFFIXES)}
     if depth(naming) < min(depth(xml), depth(json)) and any(x.stem in stems for x in texts):
         xml = json = []
     if xml and depth(xml) <= depth(json) + 1:
-        return voc_splits(root, xml, texts, pictures)
+        return voc_splits(root, xml, texts, pictures())
     if json:
         return coco_splits(root, json, pictures, images)
-    return yolo_splits(root, naming, texts, pictures, images)
+    return yolo_splits(root, naming, texts, pictures(), images)
 
 
 def _in_their_folder(files: list[Path], root: Path) -> list[Path]:

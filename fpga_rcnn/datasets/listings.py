@@ -28,8 +28,12 @@ def divide(readers: Readers, texts: Iterable[Path], root: Path) -> Splits:
     folders = defaultdict(list)
     for key in readers:
         folders[split_named(key[:-1]) or "other"].append(key)
-    # A folder such as test_rig, among others of pictures, is not a split.
-    if "other" in folders and not {"train", "val", "valid"} & folders.keys():
+    # Pictures may be sorted by place or by class, and one such folder be called test_rig or train.
+    others = {key[:-1] for key in folders.get("other", ())}
+    is_divided = {"val", "valid", "validation"} & folders.keys() or (
+        "train" in folders and len(others) == 1
+    )
+    if others and not is_divided:
         return {WHOLE: partial(read_all, readers, list(readers))}
     if "train" not in folders and "other" in folders:
         folders["train"] = folders.pop("other")

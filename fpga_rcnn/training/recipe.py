@@ -7,8 +7,6 @@ from compiler.errors import UserError
 
 LEAST_VIEWS = 10_000
 """By default a small data set is passed over until the model has seen this many pictures."""
-LEAST_CROPS = 20_000
-"""The same for a model that sees only a part of a picture at a time."""
 LIMITS = {
     "epochs": (1, 1_000_000),
     "batch_size": (1, 1024),
@@ -54,5 +52,4 @@ FOR_SMALL_OBJECTS = Recipe(
 def default_recipe(views: int, *, imagenet: bool, crops: bool) -> Recipe:
     """For a data set of which one epoch shows this many ``views``."""
     recipe = FROM_IMAGENET if imagenet else FOR_SMALL_OBJECTS if crops else FROM_DETECTOR
-    least = LEAST_CROPS if crops else LEAST_VIEWS
-    return replace(recipe, epochs=max(recipe.epochs, math.ceil(least / views)))
+    return replace(recipe, epochs=max(recipe.epochs, math.ceil(LEAST_VIEWS / views)))

@@ -10,6 +10,7 @@ from torchvision.models.detection import FasterRCNN
 from fpga_rcnn.datasets.names import match_names
 from fpga_rcnn.datasets.samples import Dataset
 from fpga_rcnn.detector import Detector
+from fpga_rcnn.images.reading import read_image
 from fpga_rcnn.measuring.evaluation import find_all, float_finder
 from fpga_rcnn.measuring.metrics import has_object, measure
 from fpga_rcnn.measuring.plots import plot_progress, save_plot, save_plots
@@ -28,6 +29,8 @@ class Validation:
         self._name, self._dataset, self._geometry = name, dataset, geometry
         self._finder = partial(float_finder, classes=classes, tile=geometry.tile)
         self._names = match_names(classes, dataset.classes)
+        for sample in dataset.samples:
+            read_image(sample.image)  # A damaged one is better found now than after an hour.
 
     def quick_scorer(self, views: int) -> Callable[[FasterRCNN], float] | None:
         """AP50 on as many pictures as a run of ``views`` can afford, if that is any."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
+from time import sleep
 from typing import Any, NamedTuple
 
 import av
@@ -78,7 +79,7 @@ def _in_a_row(images: Iterable[Image.Image]) -> Generator[Shot, None, None]:
 
 
 def _decode(container: Any, stream: Any, name: str) -> Generator[av.VideoFrame, None, None]:
-    count, packets, end, problem = 0, 0, 0.0, None
+    count, end, problem = 0, 0.0, None
     with container:
         for packet in _packets(container):
             if isinstance(packet, av.FFmpegError):
@@ -88,7 +89,6 @@ def _decode(container: Any, stream: Any, name: str) -> Generator[av.VideoFrame, 
                 end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
             if packet is not None and packet.stream_index != stream.index:
                 continue
-            packets += bool(packet is not None and packet.size)
             try:
                 frames = stream.decode(packet)
             except av.FFmpegError as error:
@@ -97,9 +97,7 @@ def _decode(container: Any, stream: Any, name: str) -> Generator[av.VideoFrame, 
                 count += 1
                 problem = problem or (f"frame {count} is corrupt" if frame.is_corrupt else None)
                 yield frame
-        stated = (container.duration or 0) / av.time_base
-        if stream.frames and stream.average_rate:
-            stated = float(stream.frames / stream.average_rate) * (packets < stream.frames)
+        stated = _stated_seconds(container, stream)
     if end and end < stated - SLACK_SECONDS:
         problem = f"it ends after {end:.1f} of its {stated:.1f} seconds"
     if problem or not count:
@@ -110,10 +108,23 @@ def _decode(container: Any, stream: Any, name: str) -> Generator[av.VideoFrame, 
 
 def _packets(container: Any) -> Iterator[Any]:
     """Every stream's, and last the error that ended them, if one did."""
-    try:
-        yield from container.demux()
-    except av.FFmpegError as error:
-        yield error
+    while True:
+        try:
+            yield from container.demux()
+        except BlockingIOError:
+            sleep(0.005)  # Some cameras say so while they have no new frame.
+            continue
+        except av.FFmpegError as error:
+            yield error
+        return
+
+
+def _stated_seconds(container: Any, stream: Any) -> float:
+    """By the file's own header. Other formats' durations are guessed from their size."""
+    kinds = set(container.format.name.split(","))
+    if "avi" in kinds:
+        return float(stream.frames * stream.time_base)
+    return (container.duration or 0) / av.time_base if kinds & {"mp4", "matroska", "flv"} else 0
 
 
 def _as_shots(

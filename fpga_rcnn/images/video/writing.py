@@ -43,14 +43,11 @@ class VideoWriter:
 
     def _open(self, size: tuple[int, int]) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        # In fragments until it is closed, so that even a killed run leaves a file that plays.
-        self._container = av.open(
-            f"file:{self._path.absolute()}",
-            "w",
-            VIDEO_OUTPUTS[self._path.suffix.lower()],
-            container_options={"movflags": "hybrid_fragmented", "frag_duration": "1000000"}
-            | {"flush_packets": "1"},
-        )
+        kind, options = VIDEO_OUTPUTS[self._path.suffix.lower()], {"flush_packets": "1"}
+        if kind != "matroska":
+            # In fragments until it is closed, so that even a killed run leaves a file that plays.
+            options |= {"movflags": "hybrid_fragmented", "frag_duration": "1000000"}
+        self._container = av.open(f"file:{self._path.absolute()}", "w", kind, options)
         options = {"preset": "superfast", "tune": "zerolatency", "colorspace": "smpte170m"}
         stream = self._container.add_stream("libx264", self._rate, options)
         # Players want colour at half the resolution, and so even sides.

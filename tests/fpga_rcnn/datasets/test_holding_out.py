@@ -40,3 +40,11 @@ def test_validation_leaves_out_pictures_that_are_trained_on(tmp_path):
     write(tmp_path / "val.txt", "b\nc")
     training, name, validation = for_training(Layout(tmp_path), "train")
     assert (stems(training), name, stems(validation)) == ({"a", "b"}, "val", {"c"})
+
+
+def test_a_test_split_with_secret_labels_does_not_stop_training(tmp_path):
+    for stem in "abcd":
+        write_voc(tmp_path, stem)
+    write(tmp_path / "train.txt", "a\nb\nc\nd")
+    write(tmp_path / "test.txt", "secret")
+    assert for_training(Layout(tmp_path), "train")[1] == "held-out"

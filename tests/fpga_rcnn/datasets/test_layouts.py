@@ -189,3 +189,9 @@ def test_a_wrong_split_lists_the_right_ones(tmp_path):
 def test_a_folder_without_annotations_is_refused(tmp_path):
     with pytest.raises(UserError, match="neither VOC"):
         read_split(tmp_path, None, TRAINING_SPLITS)
+
+
+def test_a_folder_of_trains_among_other_classes_is_no_split(tmp_path):
+    for name in ("bus", "car", "train"):
+        write_voc(tmp_path, f"{name}/1")
+    assert len(read_split(tmp_path, None, TRAINING_SPLITS)[1].samples) == 3
