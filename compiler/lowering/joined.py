@@ -74,7 +74,9 @@ class JoinedStep(Step):
         )
 
     def cycles(self, tile: Region) -> int:
-        return sum(term.cycles(tile) for term in self._terms)
+        # The planner also asks about more blocks than one tile may have.
+        part = tile._replace(blocks=tile.blocks[: self.most_blocks])
+        return sum(term.cycles(part) for term in self._terms) * len(tile.blocks) // len(part.blocks)
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         residual, constants, by_term = places.sources[len(self._terms) :], places.constants, []

@@ -109,7 +109,7 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
             rows = max((len(tile.rows) for tile in tiles), default=0)
             words = group.context.words(step.name, rows, len(blocks))
             words *= min(group.copies(words), slices * group.band_count)
-            if step.name in group.threaded:
+            if step.name not in group.leaving:
                 cost.words += words
             else:
                 cost.passages[step.name] = Passage(words, step.result.words * port.word_cycles)

@@ -48,8 +48,14 @@ class Context:
         self.capacity = target.core.scratchpad_words
         self.chunk = self.capacity // CHUNKS
         self.splitter = Splitter(self.chunk)
-        self.follows = [self._follows(index) for index in range(len(network.steps))]
-        """Whether each step can take its input slice by slice from the step before."""
+        takes = {i for i in range(len(network.steps)) if self._takes_slices(i)}
+        self.taps = [i in takes and not step.splits_rows for i, step in enumerate(network.steps)]
+        """Whether each step can average the slices of the step before, whoever else reads them."""
+        self.follows = [
+            i in takes and step.splits_rows and self._reads_alone(i)
+            for i, step in enumerate(network.steps)
+        ]
+        """Whether it is the only reader of the step before, and can take it slice by slice."""
         sharing = [index for index, step in enumerate(network.steps) if step.shared_words]
         self._sharing = range(min(sharing, default=0), max(sharing, default=-1) + 1)
         self.shared_words = max((step.shared_words for step in network.steps), default=0)
@@ -85,13 +91,15 @@ class Context:
             return self.port.picture(patches, 1) / patches.columns
         return self.port.word_cycles
 
-    def _follows(self, index: int) -> bool:
+    def _reads_alone(self, index: int) -> bool:
+        name = self.network.steps[index].inputs[0]
+        return self.network.readers[name] == [index] and name not in self.network.outputs
+
+    def _takes_slices(self, index: int) -> bool:
         step, before = self.network.steps[index], self.network.steps[index - 1]
         blocks = cut(range(step.result.blocks), 1)
         return (
-            self.network.readers[before.name] == [index]
-            and before.name not in self.network.outputs
-            and step.inputs[0] == before.name
+            step.inputs[0] == before.name
             and step.block_step == before.block_step == 1
             and step.result.blocks == before.result.blocks > 1
             and all(step.needs(Region(range(1), b))[0].blocks == b for b in blocks)
@@ -132,7 +140,7 @@ class Group:
         self.threaded = {
             network.steps[index - 1].name
             for index in span[1:]
-            if tiling.style is not Style.RINGS and context.follows[index]
+            if tiling.style is not Style.RINGS and (context.follows[index] or context.taps[index])
         }
         """Values inside chains. Rows that two bands need are made twice."""
 

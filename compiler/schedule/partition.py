@@ -98,20 +98,27 @@ class Partitioner:
 
     def _spans(self, start: int) -> Iterator[range]:
         """Groups are parts of one chain, or whole chains."""
-        follows = [*self._context.follows, False]
+        follows, taps = [*self._context.follows, False], [*self._context.taps, False]
         crossed = False
         for stop in range(start + 1, min(start + LONGEST_GROUP, len(follows) - 1) + 1):
             span = range(start, stop)
             if not (crossed and follows[stop]):
-                if span not in self._options:
-                    self._options[span] = self._find_options(span, crossed)
-                if not self._options[span]:
+                if not self._has_options(span, crossed):
                     return
                 yield span
+            if taps[stop]:
+                if not crossed and self._has_options(range(start, stop + 1), False):
+                    yield range(start, stop + 1)
+                return
             if not follows[stop]:
                 if follows[start]:
                     return
                 crossed = True
+
+    def _has_options(self, span: range, several_chains: bool) -> bool:
+        if span not in self._options:
+            self._options[span] = self._find_options(span, several_chains)
+        return bool(self._options[span])
 
     def _find_options(self, span: range, several_chains: bool) -> list[Option]:
         steps = self._network.steps[span.start : span.stop]

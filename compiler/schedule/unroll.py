@@ -85,20 +85,21 @@ class Unroller:
                 self._unroll_chain(chain, made)
 
     def _unroll_chain(self, chain: Chain, made: dict[str, range]) -> None:
-        last = chain.steps[-1]
-        name, every = last.name, range(last.result.blocks)
+        every = range(chain.steps[-1].result.blocks)
+        stored = [step.name for step in chain.steps if step.name in self.stored]
         for blocks in cut(every, chain.width):
             for step, parts in zip(chain.steps, chain.parts, strict=True):
-                tile = Region(made[step.name], blocks)
+                name, tile = step.name, Region(made[step.name], blocks)
                 if tile.rows:
-                    if step.name in self._sliced:
-                        self._next_slice(step.name, tile)
+                    if name in self._sliced:
+                        self._next_slice(name, tile)
                     for part in parts:
                         self._compute(part, tile)
-            if name in self.stored and name in self._sliced:
-                self._move(Engine.STORE, name, Region(made[name], blocks), name)
-        if name in self.stored and name not in self._sliced:
-            self._move(Engine.STORE, name, Region(made[name], every), name)
+                if name in stored and name in self._sliced:
+                    self._move(Engine.STORE, name, tile, name)
+        for name in stored:
+            if name not in self._sliced:
+                self._move(Engine.STORE, name, Region(made[name], every), name)
 
     def _next_slice(self, name: str, region: Region) -> None:
         last, context = self._chip[name], self._context

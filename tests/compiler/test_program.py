@@ -9,7 +9,7 @@ from compiler.program import assemble
 from rtl.config import TARGETS
 from rtl.isa.header import Engine
 from sim.machine import Simulator
-from tests.compiler.graphs import Builder, mobilenet, modern_graph, random_graph
+from tests.compiler.graphs import Builder, mobilenet, modern_graph, random_graph, yolo
 from tests.compiler.interpreter import Interpreter
 
 AXI, LARGE, MEDIUM, SMALL = (TARGETS[n] for n in ("axi", "ulx3s-85f", "ulx3s-45f", "ulx3s-25f"))
@@ -51,6 +51,46 @@ def test_sums_that_must_be_split(target, shape, kernel):
     assert any(task.partial for task in program.tasks)
 
 
+def test_a_streamed_input_serves_several_blocks_of_outputs():
+    net = Builder(3000, 2, 16)
+    net.conv("x", 128, curved=True)
+    program, _ = check(net, shrunk(LARGE, 2048))
+    assert program.bytes_moved < 2 * 3000 * 128 + 3 * net.inputs["x"].numel()
+
+
+def test_a_squeeze_averages_its_map_on_the_way_to_memory():
+    net = Builder(16, 12, 12)
+    x = net.depthwise(net.conv("x", 320))
+    net.conv(net.excite(x), 16)
+    program, _ = check(net, shrunk(LARGE, 2048))
+    loaded = [t.reads[0] for t in program.tasks if t.engine is Engine.LOAD]
+    assert sum(a.runs.total for a in loaded if not a.buffer.constant) < 1.5 * 20 * 12 * 12
+
+
+def test_yolo_copies_no_concatenation_and_keeps_the_array_busy():
+    net, outputs = yolo(classes=1)
+    program = assemble(net.graph(*outputs), net.input_shapes, LARGE)
+    assert [layer.engine for layer in program.layers].count(Engine.DEPTHWISE) == 2
+    assert program.cycles < 4_200_000
+
+
+@pytest.mark.parametrize("target", [LARGE, SMALL], ids=lambda target: target.name)
+def test_a_linear_layer_reads_a_map_larger_than_the_scratchpad(target):
+    net = Builder(20, 40, 40)
+    net.conv(net.conv("x", 24), 3, 40, padding=(0, 0, 0, 0))
+    check(net, shrunk(target, 2048))
+
+
+def test_dilations_and_groups_multiply_no_zeros():
+    def cycles(channels, **fields):
+        net = Builder(channels, 40, 40)
+        net.conv("x", channels, 3, **fields)
+        return assemble(net.graph(), net.input_shapes, AXI).layers[0].busy
+
+    assert cycles(32, dilation=36) == pytest.approx(cycles(32), rel=0.05)
+    assert cycles(128, groups=4) == pytest.approx(4 * cycles(32), rel=0.05)
+
+
 def test_a_core_with_no_depthwise_engine_uses_its_array():
     net = Builder(11, 9, 70)
     net.average(net.bottleneck("x", 11, 2, kernel=5))
@@ -86,7 +126,7 @@ def test_weights_are_the_same_at_every_size():
     assert len(small.resident[0].content) > 3_400_000
 
 
-@pytest.mark.parametrize(("target", "cycles"), [(AXI, 1_470_000), (LARGE, 2_500_000)])
+@pytest.mark.parametrize(("target", "cycles"), [(AXI, 1_400_000), (LARGE, 2_400_000)])
 def test_mobilenet_keeps_its_expanded_maps_on_chip(target, cycles):
     net = mobilenet()
     program = assemble(net.graph(), net.input_shapes, target)
@@ -138,6 +178,13 @@ def test_a_missing_unit_is_refused_by_name():
     net = Builder(8, 2, 2)
     net.excite("x")
     with pytest.raises(UserError, match="layer2: this board's core has no depthwise unit"):
+        assemble(net.graph(), net.input_shapes, SMALL)
+
+
+def test_a_curve_is_refused_by_a_core_with_none():
+    net = Builder(8, 2, 2)
+    net.conv("x", 8, curved=True)
+    with pytest.raises(UserError, match="layer0: this board's core has no activations but ReLU"):
         assemble(net.graph(), net.input_shapes, SMALL)
 
 

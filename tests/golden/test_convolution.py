@@ -1,12 +1,13 @@
 """The golden convolutions against torch's own, in float64, where they are exact."""
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 from golden.depthwise import depthwise
 from golden.pointwise import pointwise, upsample
-from golden.requantise import requantise
+from golden.requantise import activate, requantise
 
 
 def operands(channels, weight_shape):
@@ -24,6 +25,39 @@ def test_pointwise_is_conv2d(size, stride):
     centred = source.double() - zeros.view(-1, 1, 1)
     expected = functional.conv2d(centred, weight.double(), bias.double(), stride, size // 2)
     assert torch.equal(pointwise(source, zeros, weight, bias, stride, [size // 2] * 4), expected)
+
+
+@pytest.mark.parametrize(("stride", "dilation", "groups"), [(1, 2, 1), (2, 3, 2), (3, 1, 6)])
+def test_dilations_and_groups_are_conv2d(stride, dilation, groups):
+    source, weight, bias = operands(12, (6, 12 // groups, 3, 2))
+    centred, zero = source.double() - 9, torch.tensor([9])
+    expected = functional.conv2d(
+        centred, weight.double(), bias.double(), stride, 2, dilation, groups
+    )
+    assert torch.equal(
+        pointwise(source, zero, weight, bias, stride, [2] * 4, dilation, groups), expected
+    )
+    source, weight, bias = operands(12, (12, 1, 3, 2))
+    expected = functional.conv2d(centred, weight.double(), bias.double(), stride, 2, dilation, 12)
+    assert torch.equal(depthwise(source, 9, weight, bias, stride, [2] * 4, dilation), expected)
+
+
+@pytest.mark.parametrize("rectify", [False, True])
+def test_a_curve_is_linear_interpolation(rectify):
+    torch.manual_seed(0)
+    knots, steps = torch.randint(-127, 128, (33,)).cumsum(0), torch.arange(-20_000, 20_000)
+    line = np.interp(steps.clamp(max=1023), np.linspace(-1024, 1024, 33), knots)
+    expected = torch.tensor(line + 0.5).floor() + rectify * steps.clamp(0, 16383)
+    sums = (steps * 8 - 4).int().view(1, 1, -1)
+    assert torch.equal(activate(sums, torch.tensor([3]), knots, rectify).flatten(), expected)
+
+
+def test_a_curve_of_silu_is_within_a_hundredth():
+    x = torch.linspace(-8, 8, 33)
+    knots = ((functional.silu(x) - x.relu()) * 128).round()
+    steps = torch.arange(-4000, 4000, dtype=torch.int32).view(1, 1, -1)
+    found = activate(steps, torch.tensor([0]), knots, rectify=True) / 128
+    assert (found - functional.silu(steps / 128)).abs().mean() < 0.01
 
 
 def test_a_long_sum_stays_exact():
