@@ -5,6 +5,7 @@ from collections import defaultdict
 from functools import partial
 
 import numpy as np
+from torchvision.ops import nms
 
 from compiler.errors import UserError
 from fpga_rcnn.detector import Detections
@@ -12,6 +13,8 @@ from fpga_rcnn.detector import Detections
 FOLLOW_SCORE = 0.1
 """A box this doubtful may still go on with a track, as when its object is half hidden."""
 PATIENCE_SECONDS = 1.0
+MOST_OVERLAP = 0.4
+"""Detectors let second boxes on one object through, and each would start a track of its own."""
 
 
 class Tracker:
@@ -43,6 +46,7 @@ class Tracker:
         ids = {}
         for name in dict.fromkeys([*found.labels, *self._trackers]):
             rows = np.flatnonzero([label == name for label in found.labels])
+            rows = rows[nms(found.boxes[rows], found.scores[rows], MOST_OVERLAP).numpy()]
             boxes, scores = found.boxes.numpy()[rows], found.scores.numpy()[rows]
             given = self._as_input(boxes, confidence=scores, class_id=rows)
             followed = self._trackers[name].update(given, timestamp=time)
