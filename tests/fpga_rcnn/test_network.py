@@ -1,12 +1,15 @@
 import subprocess
 import sys
+from itertools import count
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 import fpga_rcnn
 from compiler.errors import UserError
+from fpga_rcnn.calibration import as_batch
 from fpga_rcnn.driver import runner
 from tests.models import Formula, classifier
 
@@ -107,14 +110,119 @@ def test_a_model_that_the_board_cannot_hold_is_refused():
         fpga_rcnn.compile(model, torch.randn(2, 1, 4, 4), "ulx3s-25f")
 
 
-def test_a_result_that_does_not_track_float_is_an_error():
+@pytest.mark.parametrize("gap", [1e-6, 1e-2])
+def test_one_channel_that_does_not_track_float_is_an_error(gap):
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 1, bias=False))
-    # The answer lies in a channel that is a millionth of its neighbour.
-    model[0].weight.data = torch.tensor([[1.0, 0.0], [0.0, 1e-6]])
-    model[1].weight.data = torch.tensor([[0.0, 1e6]])
-    with pytest.raises(UserError, match="does not track the float model: 1 is off by"):
-        fpga_rcnn.compile(model, torch.randn(32, 2))
+    model = nn.Sequential(nn.Conv1d(2, 2, 1, bias=False), nn.Conv1d(2, 8, 1, bias=False))
+    # One answer is the difference of two channels that are nearly the same.
+    model[0].weight.data = torch.tensor([[1.0, 0.0], [1.0, gap]])[..., None]
+    model[1].weight.data = torch.tensor([[900.0, 0.0]] * 7 + [[-1 / gap, 1 / gap]])[..., None]
+    with pytest.raises(UserError, match=r"does not track the float model: 1 .* in channel 7"):
+        fpga_rcnn.compile(model, torch.randn(32, 2, 50))
+
+
+def test_the_error_is_always_shown(capsys):
+    fpga_rcnn.compile(*classifier())
+    assert "INT8 error against float on the calibration inputs: " in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("joined", [True, False])
+def test_outputs_of_unlike_sizes_each_keep_their_precision(joined):
+    torch.manual_seed(0)
+    model = Formula(
+        lambda m, x: torch.cat([m.a(x) * 640, m.b(x).sigmoid()], 1) if joined else m.a(x),
+        a=nn.Conv2d(3, 4, 1),
+        b=nn.Conv2d(3, 4, 1),
+    ).requires_grad_(False)
+    sizes = torch.tensor([1e4, 1, 1e-3, 30])
+    model.a.weight *= sizes.view(-1, 1, 1, 1)
+    model.a.bias *= sizes
+    x = torch.randn(16, 3, 8, 8)
+    error = fpga_rcnn.compile(model, x).run(x, "golden").output - model(x)
+    assert (error.std((0, 2, 3)) < 0.1 * model(x).std((0, 2, 3))).all()
+
+
+def test_features_of_unlike_sizes_each_keep_their_precision():
+    torch.manual_seed(0)
+    sizes, model = torch.tensor([1e5, 1, 1e-2]), nn.Linear(3, 2).requires_grad_(False)
+    model.weight /= sizes
+    x = torch.randn(64, 3) * sizes
+    assert (fpga_rcnn.compile(model, x).run(x, "golden").output - model(x)).std() < 0.1 * model(
+        x
+    ).std()
+
+
+def test_an_input_that_was_prepared_otherwise_is_not_passed_in_silence():
+    torch.manual_seed(0)
+    model, x = classifier()[0], torch.rand(12, 3, 9, 11)
+    net = fpga_rcnn.compile(model, x)
+    for wrong in x * 255, (x - 0.45) / 0.22, x - 1:
+        with pytest.raises(UserError, match="the calibrated range is 0 to 1"):
+            net.run(wrong, "golden")
+    for doubtful in x * 1.6, x / 255:
+        with pytest.warns(match="prepare inputs and calibration alike"):
+            net.run(doubtful, "golden")
+
+
+def test_nothing_depends_on_the_callers_number_types(compiled):
+    model, batch, net = compiled
+    wanted = net.run(batch, "golden").output
+    torch.set_default_dtype(torch.float16)
+    try:
+        with torch.autocast("cpu", torch.bfloat16), torch.inference_mode():
+            assert torch.equal(net.run(batch, "golden").output, wanted)
+            assert torch.equal(
+                fpga_rcnn.compile(model, batch.clone()).run(batch, "golden").output, wanted
+            )
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+HOLDERS = {
+    "generator": lambda x: (sample for sample in x),
+    "arrays with labels": lambda x: [(sample.numpy(), 3) for sample in x],
+    "data set": lambda x: TensorDataset(x, torch.zeros(len(x))),
+    "loader": lambda x: DataLoader([(sample, "cat") for sample in x], 5),
+    "loader of dicts": lambda x: DataLoader([{"id": 1, "image": sample} for sample in x], 4),
+    "batches with labels": lambda x: [(part, torch.zeros(4, dtype=int)) for part in x.split(4)],
+    "one batch with labels": lambda x: (x, torch.arange(len(x))),
+}
+
+
+@pytest.mark.parametrize("sizes", [(3, 4, 5), (3, 5), (5,)])
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+def test_calibration_comes_in_any_iterable(hold, sizes):
+    x = torch.randn(12, *sizes)
+    assert torch.equal(as_batch(hold(x)), x)
+
+
+def test_an_endless_calibration_is_cut_short():
+    assert len(as_batch(torch.randn(3) for _ in count())) == 256
+
+
+@pytest.mark.parametrize(
+    "wrap", [nn.DataParallel, torch.compile, lambda m: nn.Sequential(torch.compile(m))]
+)
+def test_wrappers_and_kept_activations(wrap, compiled):
+    model, batch = classifier()
+    model.kept = [model.requires_grad_()(batch)]
+    found = fpga_rcnn.compile(wrap(model), batch).run(batch, "golden").output
+    assert torch.equal(found, compiled[2].run(batch, "golden").output)
+
+
+def test_a_model_with_a_memory_is_refused():
+    calls = count(1)
+    with pytest.raises(UserError, match="other results than the module itself"):
+        fpga_rcnn.compile(
+            Formula(lambda m, x: m.a(x) * next(calls), a=nn.Linear(3, 3)), torch.randn(4, 3)
+        )
+
+
+def test_a_map_too_large_to_average_at_once():
+    torch.manual_seed(0)
+    model, x = nn.AdaptiveAvgPool2d(1), torch.rand(3, 2, 301, 250) * torch.rand(3, 2, 1, 1)
+    found = fpga_rcnn.compile(model, x, "ulx3s-45f").run(x, "golden").output
+    torch.testing.assert_close(found, model(x), rtol=0, atol=0.006)
 
 
 def test_importing_the_package_does_not_import_torch():

@@ -34,3 +34,14 @@ def test_dead_and_saturated_channels_fit_the_accumulator():
         rounded = round_convolution(layer, [x], [x.byte()], UNIT, torch.ones(len(weight)))
         op = kind(name="c", inputs=("x",), **rounded._asdict())
         assert op.golden(x.byte())[:, 0, 0].tolist() == [7, 255, 0, 9]
+
+
+def test_noise_in_a_sparse_maps_background_does_not_lower_its_peaks():
+    torch.manual_seed(0)
+    real = torch.zeros(1, 60, 60).masked_fill(torch.rand(60, 60) < 0.2, 100)
+    noisy = real.where(real > 0, torch.randint(10, real.shape)).byte()
+    layer = Convolution(
+        name="c", inputs=("x",), weight=torch.ones(1, 1, 1, 1), bias=torch.tensor([-20.0]), low=0
+    )
+    rounded = round_convolution(layer, [real], [noisy], UNIT, torch.ones(1))
+    assert Conv(name="c", inputs=("x",), **rounded._asdict()).golden(noisy).max() == 80

@@ -43,7 +43,7 @@ def test_bad_arguments_are_named_and_nothing_is_overwritten(folder, tmp_path, ca
     before = (folder / "tuned.pt").read_bytes()
     for options, message in (
         (("--out", folder / "tuned.pt"), "is one of the inputs"),
-        (("--calibration", tmp_path), "holds no pictures"),
+        (("--calibration", tmp_path), "no pictures in"),
         (("--size", 0), "--size takes"),
         (("--checkpoint", tmp_path / "absent.pt"), "absent.pt"),
     ):
