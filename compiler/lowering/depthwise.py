@@ -1,44 +1,37 @@
 """Ops that run on the depthwise engine."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
-from typing import Any
 
 import torch
 
 from compiler.graph import Op, Shape
 from compiler.lowering.banded import DiagonalAverageStep, diagonal_step
-from compiler.lowering.finish import Finish, fold_output
-from compiler.lowering.layout import Layout, Operand, Region, Runs, ceil_div, cut
+from compiler.lowering.finish import Finish
+from compiler.lowering.layout import Layout, Operand, Region, Runs, ceil_div
 from compiler.lowering.step import Command, Places, Step
-from compiler.lowering.window import MAX_SIDE, MAX_STEP, Axis, Window
+from compiler.lowering.sweeps import (
+    CHANNEL_WORDS,
+    can_sweep,
+    channel_words,
+    engine_cycles,
+    sweeps,
+    uniform_constants,
+)
+from compiler.lowering.window import Axis, Window
 from compiler.ops.convolution import Depthwise, GlobalAverage
 from rtl.config import CoreConfig
 from rtl.depthwise.engine import CURVE_UNITS
-from rtl.isa.convolution import DEPTHWISE, DEPTHWISE_CHANNEL, DEPTHWISE_STEPS, DEPTHWISE_TAPS
+from rtl.isa.convolution import DEPTHWISE, DEPTHWISE_TAPS
 from rtl.isa.header import Engine
 from rtl.isa.operands import ADDRESS_BITS
-
-CHANNEL_WORDS = DEPTHWISE_CHANNEL.size // 8
-BLOCK_GAP = 4
-BANK_CONFLICTS = 1.05
-
-
-def kernel_steps(window: Window) -> int:
-    return window.rows.kernel * ceil_div(window.columns.kernel, DEPTHWISE_TAPS)
 
 
 def depthwise_step(
     op: Depthwise, sources: Sequence[Layout], shape: Shape, core: CoreConfig
 ) -> Step:
-    window = Window.of(op, sources[0])
-    along = window.columns
-    fits = kernel_steps(window) <= DEPTHWISE_STEPS and not window.is_oversize
-    fits &= _phases(along)[1] <= 2 and _tap_groups(along) <= MAX_STEP
-    fits &= Engine.DEPTHWISE in core.engines
+    fits = Engine.DEPTHWISE in core.engines and can_sweep(Window.of(op, sources[0]))
     return (DepthwiseStep if fits else diagonal_step)(op, sources, shape, core)
 
 
@@ -47,54 +40,6 @@ def average_step(
 ) -> Step:
     step = AverageStep if Engine.DEPTHWISE in core.engines else DiagonalAverageStep
     return step(op, sources, shape, core)
-
-
-def channel_words(bias: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
-    """The bytes of each block's channel words."""
-    fields = bias % (1 << DEPTHWISE_CHANNEL["bias"].width)
-    fields |= shift << DEPTHWISE_CHANNEL["shift"].offset
-    return fields[..., None].view(torch.int8)[..., :CHANNEL_WORDS].transpose(1, 2).flatten(1)
-
-
-def uniform_constants(blocks: int, lanes: int, weight: int | None, shift: int, zero: int) -> bytes:
-    """Constants for channels that are all alike, with no weights if ``weight`` is None."""
-    shifts = torch.full((blocks, lanes), shift)
-    weights = b"" if weight is None else bytes([weight]) * shifts.numel()
-    return weights + channel_words(fold_output(0 * shifts, shifts, zero), shifts).numpy().tobytes()
-
-
-def _phases(along: Axis) -> tuple[int, int]:
-    """A sweep visits columns a dilation apart: how many it takes, and the stride within one."""
-    common = math.gcd(along.stride, along.dilation)
-    return along.dilation // common, along.stride // common
-
-
-def _tap_groups(along: Axis) -> int:
-    """The columns between the groups of taps that the engine multiplies at once."""
-    return DEPTHWISE_TAPS * along.dilation if along.kernel > DEPTHWISE_TAPS else 0
-
-
-def sweeps(
-    window: Window, source: Operand, rows: range, block: int, columns: range
-) -> Iterator[tuple[range, dict[str, Any]]]:
-    """The output columns of each command that these outputs take, and its fields for reading."""
-    along = window.columns
-    phases, stride = _phases(along)
-    for piece, phase in product(cut(columns, MAX_SIDE // 2), range(phases)):
-        if part := piece[phase::phases]:
-            fields: dict[str, Any] = window.fields(source, rows, block, part)
-            step = along.dilation if stride else 0
-            fields["window"] |= {"column_step": step, "column_dilation": _tap_groups(along)}
-            yield part, fields | {"alternate": stride == 2, "target_step": phases}
-
-
-def engine_cycles(window: Window, rows: float, columns: int, blocks: int, least: int = 1) -> int:
-    """``least`` is the fewest cycles for each output word."""
-    phases, stride = _phases(window.columns)
-    phases, stride = min(phases, columns), max(stride, 1)
-    row = ((columns - phases) * stride + phases * DEPTHWISE_TAPS) * kernel_steps(window)
-    loading = phases * (window.taps + CHANNEL_WORDS + BLOCK_GAP)
-    return round(blocks * (loading + rows * max(row * BANK_CONFLICTS, columns * least)))
 
 
 class ChannelStep(Step):

@@ -7,9 +7,9 @@ from itertools import accumulate, product
 import torch
 
 from compiler.graph import Op, Shape
-from compiler.lowering.depthwise import engine_cycles, sweeps, uniform_constants
 from compiler.lowering.layout import Layout, Region, ceil_div
 from compiler.lowering.step import Command, Places, Step
+from compiler.lowering.sweeps import engine_cycles, sweeps, uniform_constants
 from compiler.lowering.window import Axis, Window
 from compiler.ops.moves import Interleave, Upsample
 from rtl.config import CoreConfig

@@ -117,6 +117,14 @@ class Patches:
         return pixels * self.picture.channels // self.unit
 
 
+def plain_patches(source: str, picture: Picture, lanes: int) -> Patches:
+    """The picture itself, as a word for each pixel."""
+    _, rows, columns = picture
+    return Patches(
+        source=source, picture=picture, lanes=lanes, rows=rows, columns=columns, dense=True
+    )
+
+
 def read_patches(op: Conv, picture: Picture, lanes: int) -> tuple[Patches, Conv, Window]:
     """A convolution of a picture, as one of patches that has the same result."""
     _, rows, columns = op.shape(Shape(*picture))

@@ -5,7 +5,7 @@ import torch
 
 from compiler.errors import UserError
 from compiler.graph import Shape
-from compiler.lowering.network import STEPS
+from compiler.lowering.builder import STEPS
 from compiler.ops.pool import MaxPool, RoiAlign, RoiPool, box_list
 from golden.pool import bin_edges
 from rtl.config import LARGE, SMALL

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from compiler.lowering.network import STEPS
+from compiler.lowering.builder import STEPS
 from compiler.ops.table import Table
 from rtl.config import LARGE, MEDIUM
 from rtl.table import TableEngine
