@@ -18,13 +18,11 @@ class AxiRoute(wiring.Component):
     Otherwise it goes straight through, so that one simulator serves every board with this core.
     """
 
-    core: In(MEMORY_PORT)
-    memory: Out(MEMORY_PORT)
-    through_axi: In(1)
-
     def __init__(self, window_bytes: int) -> None:
         self._pages = window_bytes >> PAGE_BITS
-        super().__init__()
+        super().__init__(
+            {"core": In(MEMORY_PORT), "memory": Out(MEMORY_PORT), "through_axi": In(1)}
+        )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

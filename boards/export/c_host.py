@@ -134,8 +134,10 @@ def model_header(layout: Mapping[str, Any]) -> str:
 
 def _with_meaning(tensor: Mapping[str, Any], index: int) -> dict[str, Any]:
     """With a scale and a zero for every channel, if it has any."""
+    if "scale" not in tensor:
+        return {**tensor, "scales": []}
     scales, zeros = (
-        np.broadcast_to(tensor[key], tensor["shape"])[:, 0, 0].tolist() if key in tensor else []
-        for key in ("scale", "zero")
+        np.broadcast_to(tensor[k], tensor["shape"])[:, 0, 0] for k in ("scale", "zero")
     )
-    return {**tensor, "index": index, "scales": [f"{x:.9e}f" for x in scales], "zeros": zeros}
+    numbers = {"scales": [f"{scale:.9e}f" for scale in scales], "zeros": zeros.tolist()}
+    return {**tensor, "index": index, **numbers}

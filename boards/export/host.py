@@ -133,4 +133,5 @@ def _resized(pixels: np.ndarray, rows: int, columns: int) -> np.ndarray:
     from PIL import Image
 
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return np.atleast_3d(picture.resize((columns, rows), Image.BILINEAR))  # type: ignore[attr-defined]
+    bilinear = getattr(Image, "Resampling", Image).BILINEAR  # It moved in Pillow 9.1.
+    return np.atleast_3d(np.asarray(picture.resize((columns, rows), bilinear)))

@@ -99,7 +99,7 @@ class Context:
         step, before = self.network.steps[index], self.network.steps[index - 1]
         blocks = cut(range(step.result.blocks), 1)
         return (
-            step.inputs[0] == before.name
+            step.inputs[:1] == (before.name,)
             and step.block_step == before.block_step == 1
             and step.result.blocks == before.result.blocks > 1
             and all(step.needs(Region(range(1), b))[0].blocks == b for b in blocks)
