@@ -70,6 +70,8 @@ def compile_detector(
     if not len(calibration):
         raise UserError("calibration needs at least one picture")
     preparation = choose_preparation(reading.metadata, options.mean, options.std, options.bgr)
+    if preparation:
+        print(f"the model takes {preparation}", file=sys.stderr)
     size, extras = options.size, {}
     if isinstance(calibration, Tensor):
         if size:
@@ -108,7 +110,12 @@ def compile_head(
     if not target.core.general_layers:
         raise UserError(f"{target.name} has no room to decode a {head.coding.value} head")
     check_fits(graph.layers, target)
-    _report(head, len(kept), preparation)
+    bins = f", {head.bins} bins a side" * bool(head.bins)
+    print(
+        f"{head.coding.value} head: {len(head.levels)} levels{bins}, {len(kept)} of "
+        f"{head.class_count} classes",
+        file=sys.stderr,
+    )
 
     first = framing.input_shapes(*pictures[0].shape[1:])[IMAGE]
     pictures = [pictures[n] for n in choose_samples(len(pictures), first)]
@@ -127,7 +134,11 @@ def compile_head(
         tapped.graph, frames, input=preparation, fixed=tapped.formats, judged=False
     )
     trials = [
-        Trial(frames[n].shape[1:], maps, [quantised.quantised[x][n] for x in op.inputs[1:]])
+        Trial(
+            framing.resized(*pictures[n].shape[1:]),
+            maps,
+            [quantised.quantised[x][n] for x in op.inputs[1:]],
+        )
         for n, maps in zip(surveyed, seen, strict=True)
     ]
     judge_boxes(head, op, rules, trials, quantised.errors)
@@ -192,12 +203,3 @@ def _with_free_names(graph: FloatGraph) -> FloatGraph:
     aliases = {layer.name: _free(layer.name) for layer in graph.layers} | {graph.input: IMAGE}
     layers = (replace(layer, name=aliases[layer.name]) for layer in graph.layers)
     return replace(graph, input=IMAGE).with_layers(layers, aliases)
-
-
-def _report(head: Head, classes: int, preparation: Preparation) -> None:
-    bins = f", {head.bins} bins a side" * bool(head.bins)
-    print(
-        f"{head.coding.value} head: {len(head.levels)} levels{bins}, {classes} of "
-        f"{head.class_count} classes; {preparation}",
-        file=sys.stderr,
-    )
