@@ -13,12 +13,15 @@ from tests import one_stage
 from tests.one_stage import CLASSES, HEIGHT, KINDS, WIDTH
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_anchor_is_decoded_as_in_float(kind):
+@pytest.mark.parametrize(
+    ("kind", "calibrated_share"), [*((kind, 1) for kind in KINDS), ("yolov8", 0.7)]
+)
+def test_every_anchor_is_decoded_as_in_float(kind, calibrated_share):
     """From float maps that are rounded to bytes, so all that is lost is the head's own doing."""
     model, image = one_stage.make(kind), one_stage.pictures()[0] / 255
     cut = read_module(model, (3, HEIGHT, WIDTH)).cut()
     seen = dict(zip(cut.graph.outputs, cut.graph.run(image), strict=True))
+    seen = {name: x.clamp(max=x.max() * calibrated_share) for name, x in seen.items()}
     graph, head, formats = tap_head(cut.graph, recognise(cut), [seen])
     op = head_op(head, "size", formats, Rules(iou=1, threshold=0))
     maps = [formats[n].quantise(x) for n, x in zip(graph.outputs, graph.run(image), strict=True)]

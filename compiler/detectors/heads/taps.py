@@ -25,6 +25,8 @@ FAINT = 6
 """How far below the largest a logit of a softmax hardly counts."""
 SURE = 9
 """How far above the background's a logit of a softmax is as good as certain."""
+HEADROOM = 1.6
+"""Two logits of one softmax that both saturate come out equal, however far apart they were."""
 DELTA_SPANS = {
     Coding.SIDES: ((-8, 8), (0, 24)),
     Coding.YOLO3: ((-6, 6), (-3.5, 3)),
@@ -71,7 +73,7 @@ def _remade(
     if head.bins:
         left, top, right, bottom = torch.arange(4 * head.bins).view(4, -1).flip(1)
         mixture = torch.eye(4 * head.bins)[torch.cat([left, right, top, bottom])]
-        format = _format(_bins_span(level, seen))
+        format = _format(_bins_span(head, seen))
     else:
         is_sides = head.coding is Coding.SIDES
         mixture = torch.tensor(SIDES_AS_DELTAS) if is_sides else torch.eye(4)
@@ -91,7 +93,7 @@ def _remade(
         )
         backgrounds = torch.eye(shapes).repeat_interleave(head.class_count, 0)
         differences = filled @ torch.cat([torch.eye(count), -backgrounds], dim=1)
-        format = _format((-FAINT - math.log(head.class_count), SURE))
+        format = _format(_softmax_span(head, level, level.lead, seen))
         yield level.logits, _mixed(both, differences), format
         yield level.lead, _mixed(both, torch.zeros(shapes, count + shapes)), format
     else:
@@ -126,10 +128,19 @@ def _format(span: Span) -> Quantisation:
     return Quantisation(scale, round(-low / scale))
 
 
-def _bins_span(level: Level, seen: Sequence[Maps]) -> Span:
-    sides = torch.cat([level.read(level.deltas, maps).flatten(0, 2) for maps in seen])
+def _bins_span(head: Head, seen: Sequence[Maps]) -> Span:
+    """Over all levels, since each sees only a few sizes of object in calibration."""
+    sides = torch.cat([x.read(x.deltas, maps).flatten(0, 2) for x in head.levels for maps in seen])
     tops = sides.unflatten(1, (4, -1)).amax(-1)
-    return max(float(tops.min()) - FAINT, float(sides.min()) - 1), float(tops.max()) + 1
+    low = max(float(tops.min()) - FAINT, float(sides.min()) - 1)
+    return low, float(tops.max()) * HEADROOM + 1
+
+
+def _softmax_span(head: Head, level: Level, lead: Tap, seen: Sequence[Maps]) -> Span:
+    if head.class_count == 1:
+        return -FAINT, SURE
+    top = max(float((level.read(level.logits, x) - level.read(lead, x)).max()) for x in seen)
+    return -FAINT - math.log(head.class_count), max(top, SURE) * HEADROOM
 
 
 def _delta_spans(head: Head, level: Level, mixture: Tensor, seen: Sequence[Maps]) -> Iterator[Span]:
