@@ -141,4 +141,5 @@ def test_xilinx_7_gets_dsps_and_block_ram(exported, tmp_path):
     assert array["DSP48E1"] >= LARGE.pointwise_dsps and "$mul" not in array
     assert array.get("RAMB18E1", 0) + array.get("RAMB36E1", 0) >= 8 and "$mem_v2" not in array
     scratchpad = xilinx_cells(exported / "rcnn_core.v", "rcnn_core_u_core_scratchpad", tmp_path)
-    assert scratchpad["RAMB36E1"] * 4608 >= LARGE.scratchpad_bytes and "$mem_v2" not in scratchpad
+    halves = 2 * scratchpad.get("RAMB36E1", 0) + scratchpad.get("RAMB18E1", 0)
+    assert halves * 2304 >= LARGE.scratchpad_bytes and "$mem_v2" not in scratchpad

@@ -26,7 +26,7 @@ def input_shapes(case: Case) -> dict[str, Shape]:
 
 
 def samples_by_kind(module: str, target: Target) -> list[list[Sample]]:
-    """For each kind of op that ends a case: the first small cases, or else the smallest."""
+    """For each kind of op that ends a case, curved or not: the first small cases, or else the smallest."""
     kinds = defaultdict(list)
     for case in cases_of(module, target, DEFAULT_SEED):
         network = Network(case.graph, input_shapes(case), target.core)
@@ -35,7 +35,9 @@ def samples_by_kind(module: str, target: Target) -> list[list[Sample]]:
         words = sum(layout.words for layout in network.layouts.values())
         words += sum(step.constant_words for step in network.steps)
         cycles = sum(step.cycles(step.result.whole) for step in network.steps)
-        kinds[type(case.graph.ops[-1])].append(Sample(case, network, max(words, cycles)))
+        last = case.graph.ops[-1]
+        kind = type(last), getattr(last, "curve", None) is None
+        kinds[kind].append(Sample(case, network, max(words, cycles)))
     return [_within(KIND_CYCLES[module], samples) for samples in kinds.values()]
 
 

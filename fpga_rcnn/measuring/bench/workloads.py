@@ -35,10 +35,12 @@ HEADLINE = (
 )
 OTHERS = (
     "mobilenetv2_050:160",
-    "mobilenetv2_140:288",
+    "mobilenetv3_small_100:224",
     "mobilenetv3_large_100:224",
-    "mnasnet_100:224",
-    "efficientnet_lite0:224",
+    "mobilenetv4_conv_small:224",
+    "efficientnet_b0:224",
+    "regnety_004:224",
+    "ghostnet_100:224",
     "resnet18:224",
 )
 CALIBRATION_INPUTS = 4
