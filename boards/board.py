@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from amaranth.build import Resource
 from amaranth.vendor import LatticePlatform
 
 from rtl.config import Target
+from rtl.system import Fitted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,17 @@ class BoardDefinition:
     """What openFPGALoader calls the board."""
     held_high: tuple[tuple[str, str], ...] = ()
     """Other pins to drive, each as a resource and its subsignal."""
+    held_low: tuple[str, ...] = ()
+    """Other pins to drive, by their balls' names."""
+    ethernet: Resource | None = None
+    camera: Resource | None = None
+    """``boards.wiring`` makes these two. A camera needs the platform's ``hdmi`` as well."""
+    flash: bool = False
+    """Whether to start from a store in the platform's ``spi_flash``."""
+
+    @property
+    def fitted(self) -> Fitted:
+        return Fitted(ethernet=bool(self.ethernet), camera=bool(self.camera), flash=self.flash)
 
     @property
     def clock_hz(self) -> float:

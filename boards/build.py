@@ -1,4 +1,4 @@
-"""``python -m boards.build``: check the RTL, then build a bitstream."""
+"""``fpga-rcnn build``: check the RTL, then build a bitstream."""
 
 import argparse
 import dataclasses
@@ -12,6 +12,7 @@ from pathlib import Path
 from boards import flow
 from boards.board import BoardDefinition
 from boards.registry import board_names, find_board
+from boards.wiring import swap_pairs
 from compiler.errors import UserError, run_command
 from compiler.files import write_atomically
 from rtl.config import DEFAULT_TARGET, Target
@@ -52,19 +53,43 @@ def build(name: str, board: BoardDefinition, out: Path) -> Path:
     return out / flow.BITSTREAM
 
 
+def require_loader(option: str) -> None:
+    if not shutil.which(LOADER):
+        raise UserError(f"{option} needs {LOADER}, which is not on PATH")
+
+
+def load(board: BoardDefinition, file: Path, *options: str) -> None:
+    command = [LOADER, "--board", board.loader_name, *options, str(file.resolve())]
+    if subprocess.run(command, check=False).returncode:
+        raise UserError(f"{LOADER} could not load {file}; is the board plugged in?")
+
+
+def with_male_headers(board: BoardDefinition) -> BoardDefinition:
+    ethernet, camera = (part and swap_pairs(part) for part in (board.ethernet, board.camera))
+    return dataclasses.replace(board, ethernet=ethernet, camera=camera)
+
+
 def run(args: argparse.Namespace) -> int:
     """Check the RTL, then build a bitstream."""
     board = find_board(args.board)
     if args.seed is not None:
         board = dataclasses.replace(board, seed=args.seed)
-    if args.program and not shutil.which(LOADER):
-        raise UserError(f"--program needs {LOADER}, which is not on PATH")
+    if args.male_headers:
+        board = with_male_headers(board)
+    if args.program:
+        require_loader("--program")
     bitstream = build(args.board, board, args.out or Path("build", args.board))
     if args.program:
-        command = [LOADER, "--board", board.loader_name, str(bitstream.resolve())]
-        if subprocess.run(command, check=False).returncode:
-            raise UserError(f"{LOADER} could not load {bitstream}; is the board plugged in?")
+        load(board, bitstream)
     return 0
+
+
+def add_male_headers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--male-headers",
+        action="store_true",
+        help="the board has male headers, which swap the two pins of every pair",
+    )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,6 +100,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, metavar="DIR", help="for top.bit and report.json (default: build/BOARD)"
     )
     parser.add_argument("--seed", type=int, help="for placement (default: the board's own)")
+    add_male_headers(parser)
     parser.add_argument("--program", action="store_true", help=f"then load it with {LOADER}")
 
 

@@ -1,4 +1,4 @@
-"""The ECP5's PLL, making the core's clock and the SDRAM's."""
+"""The ECP5's PLLs, making the clocks of the core, the SDRAM and the display."""
 
 from typing import Any, NamedTuple
 
@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from compiler.errors import UserError
+from rtl.io.live.dvi import TMDS_HZ
 
 SDRAM_LEAD_SECONDS = 4e-9
 """How far the SDRAM's clock runs ahead of the core's; docs/boards.md gives the reasoning."""
@@ -56,6 +57,59 @@ def choose_dividers(input_hz: float, clock_hz: float) -> Dividers:
     return min(exact, key=lambda d: (d.input, abs(d.vco_hz(input_hz) - (lowest + highest) / 2)))
 
 
+def _cell(
+    dividers: Dividers, reference: Signal, locked: Signal, clocks: dict[str, tuple[str, int]]
+) -> Instance:
+    """``clocks`` gives, for each output that is used, its domain and its delay in steps."""
+    feedback = Signal()
+
+    def output(name: str, clock: Any, divider: int, delay_steps: int = 0) -> dict[str, Any]:
+        coarse, fine = divmod(delay_steps, PHASE_STEPS)
+        return {
+            f"o_{name}": clock,
+            f"p_{name}_ENABLE": "ENABLED",
+            f"p_{name}_DIV": divider,
+            f"p_{name}_CPHASE": divider - 1 + coarse,
+            f"p_{name}_FPHASE": fine,
+        }
+
+    # An output of its own closes the loop, so the clock need not be a multiple of the input.
+    outputs = output("CLKOP", feedback, dividers.feedback)
+    for name, (domain, delay_steps) in clocks.items():
+        outputs |= output(name, ClockSignal(domain), dividers.output, delay_steps)
+    return Instance(
+        "EHXPLLL",
+        a_ICP_CURRENT="6",
+        a_LPF_RESISTOR="16",
+        a_MFG_ENABLE_FILTEROPAMP="1",
+        a_MFG_GMCREF_SEL="2",
+        p_CLKI_DIV=dividers.input,
+        p_CLKFB_DIV=1,
+        p_FEEDBK_PATH="CLKOP",
+        i_CLKI=reference,
+        i_CLKFB=feedback,
+        i_RST=0,
+        i_STDBY=0,
+        o_LOCK=locked,
+        **outputs,
+    )
+
+
+class TmdsPll(wiring.Component):
+    """Drives the ``tmds`` clock. A PLL of its own leaves the core's clock free to be chosen."""
+
+    reference: In(1)
+
+    def __init__(self, *, input_hz: float) -> None:
+        self._dividers = choose_dividers(input_hz, TMDS_HZ)
+        super().__init__()
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.pll = _cell(self._dividers, self.reference, Signal(), {"CLKOS": ("tmds", 0)})
+        return m
+
+
 class Pll(wiring.Component):
     """Drives the ``sync`` and ``sdram`` clocks, and holds the chip in reset until it locks."""
 
@@ -75,37 +129,8 @@ class Pll(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        dividers, feedback = self._dividers, Signal()
-
-        def output(name: str, clock: Any, divider: int, delay_steps: int = 0) -> dict[str, Any]:
-            coarse, fine = divmod(delay_steps, PHASE_STEPS)
-            return {
-                f"o_{name}": clock,
-                f"p_{name}_ENABLE": "ENABLED",
-                f"p_{name}_DIV": divider,
-                f"p_{name}_CPHASE": divider - 1 + coarse,
-                f"p_{name}_FPHASE": fine,
-            }
-
-        # An output of its own closes the loop, so the clock need not be a multiple of the input.
-        m.submodules.pll = Instance(
-            "EHXPLLL",
-            a_ICP_CURRENT="6",
-            a_LPF_RESISTOR="16",
-            a_MFG_ENABLE_FILTEROPAMP="1",
-            a_MFG_GMCREF_SEL="2",
-            p_CLKI_DIV=dividers.input,
-            p_CLKFB_DIV=1,
-            p_FEEDBK_PATH="CLKOP",
-            i_CLKI=self.reference,
-            i_CLKFB=feedback,
-            i_RST=0,
-            i_STDBY=0,
-            o_LOCK=self.locked,
-            **output("CLKOP", feedback, dividers.feedback),
-            **output("CLKOS", ClockSignal(), dividers.output),
-            **output("CLKOS2", ClockSignal("sdram"), dividers.output, self.sdram_delay_steps),
-        )
+        clocks = {"CLKOS": ("sync", 0), "CLKOS2": ("sdram", self.sdram_delay_steps)}
+        m.submodules.pll = _cell(self._dividers, self.reference, self.locked, clocks)
 
         # The chip's global reset takes no routing from the core, as a reset signal would.
         running = self.locked

@@ -10,6 +10,7 @@ from boards.board import BoardDefinition
 from compiler.errors import UserError
 from rtl import config
 from rtl.config import Target
+from rtl.io.link.protocol import NAME_BYTES
 
 
 def board_names() -> list[str]:
@@ -39,6 +40,11 @@ class _Targets(Mapping[str, Target]):
 
 
 TARGETS = _Targets()
+
+
+def identified_as(name: str) -> str:
+    """The whole of a name that a bitstream gave, which has room for only its start."""
+    return next((n for n in TARGETS if n.encode()[:NAME_BYTES] == name.encode()), name)
 
 
 def find_target(name: str) -> Target:

@@ -28,7 +28,8 @@ def _describe(value: object) -> str:
         case data.Layout():
             return repr([(name, field.offset, _describe(field.shape)) for name, field in value])
         case enum.EnumType():
-            return ", ".join(f"{name}: {item.value}" for name, item in value.__members__.items())
+            members: Mapping[str, enum.Enum] = value.__members__
+            return ", ".join(f"{name}: {member.value}" for name, member in members.items())
         case Mapping():
             return _describe([*value.items()])
         case tuple() | list():

@@ -1,126 +1,136 @@
-"""Everything on a board's FPGA but the PLL and the I/O cells: core, SDRAM controller and link."""
+"""Everything on a board's FPGA but the PLLs and the I/O cells."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal, Value
-from amaranth.lib import data, stream, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.hdl import Module, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import Out
 
 from rtl.config import Target
+from rtl.io.ethernet import EthernetLink
+from rtl.io.flash import FlashLink
+from rtl.io.launcher import Launcher
+from rtl.io.link.buses import BUS_PINS, Buses
 from rtl.io.link.commands import Commands
-from rtl.io.link.framing import Deframer, Framer
-from rtl.io.link.uart import RATE_BITS, Receiver, Transmitter
+from rtl.io.link.frames import Sealer
+from rtl.io.link.ports import LinkPort
+from rtl.io.link.protocol import Store
+from rtl.io.link.serial import SerialLink
+from rtl.io.link.switchboard import Switchboard
+from rtl.io.live import Live
+from rtl.io.memory.arbiter import Arbiter
 from rtl.io.sdram import SdramController
-from rtl.io.sdram.chip import SDRAM_PINS
 from rtl.isa.header import Status
-from rtl.lib.pipeline import Skid, delay, forward
-from rtl.lib.ports import MEMORY_PORT
+from rtl.lib.pipeline import delay, forward
 
-LEDS = data.StructLayout(
-    {"busy": 1, "error": 1, "memory_ready": 1, "frame_dropped": 1, "status": Status}
-)
+LEDS = data.StructLayout({"busy": 1, "error": 1, "memory_ready": 1, "frame_dropped": 1, "code": 3})
+DAMAGED_STORE = 7
+"""The ``code`` that follows those of ``Status``."""
 
 
-class MemorySwitch(wiring.Component):
-    """Gives memory to the core while it is busy, and to the host otherwise.
+@dataclass(frozen=True, kw_only=True)
+class Fitted:
+    """What a board has beside its memory and its serial port."""
 
-    It also puts a register on each of the core's streams.
-    """
-
-    core_busy: In(1)
-    core: In(MEMORY_PORT)
-    host: In(MEMORY_PORT)
-    memory: Out(MEMORY_PORT)
-
-    def elaborate(self, platform: Any) -> Module:
-        m = Module()
-        core, host, memory, busy = self.core, self.host, self.memory, self.core_busy
-        self._merge(m, core.request, host.request, memory.request)
-        self._merge(m, core.write, host.write, memory.write)
-
-        m.submodules.read = read = Skid(len(memory.read.payload))
-        forward(m, read.o, core.read)
-        m.d.comb += [
-            read.i.payload.eq(memory.read.payload),
-            read.i.valid.eq(memory.read.valid & busy),
-            host.read.payload.eq(memory.read.payload),
-            host.read.valid.eq(memory.read.valid & ~busy),
-            memory.read.ready.eq(Mux(busy, read.i.ready, host.read.ready)),
-        ]
-        m.d.sync += [
-            core.written.eq(memory.written & busy),
-            host.written.eq(memory.written & ~busy),
-        ]
-        return m
-
-    def _merge(
-        self, m: Module, core: stream.Interface, host: stream.Interface, o: stream.Interface
-    ) -> None:
-        # One payload in two cycles is twice what the memory can take.
-        busy = self.core_busy
-        m.d.comb += [core.ready.eq(~o.valid & busy), host.ready.eq(~o.valid & ~busy)]
-        with m.If(~o.valid):
-            m.d.sync += [
-                Value.cast(o.payload).eq(Mux(busy, core.payload, host.payload)),
-                o.valid.eq(Mux(busy, core.valid, host.valid)),
-            ]
-        with m.Elif(o.ready):
-            m.d.sync += o.valid.eq(0)
+    ethernet: bool = False
+    camera: bool = False
+    """With a display."""
+    flash: bool = False
 
 
 class System(wiring.Component):
-    """``core``, which has the ports of ``rtl.core.Core``, between SDRAM and a serial port."""
+    """A core with the ports of ``rtl.core.Core``, its memory, its links, and perhaps a camera.
 
-    bit_rate: In(RATE_BITS)
-    rx: In(1, init=1)
-    tx: Out(1, init=1)
-    sdram: Out(SDRAM_PINS)
-    leds: Out(LEDS)
+    Each part's ``pins`` are a port under the part's name. ``memory`` also has the ports ``memory``
+    and ``ready``.
+    """
 
-    def __init__(self, core: wiring.Component, target: Target, *, clock_hz: float) -> None:
-        self._core, self._target, self._clock_hz = core, target, clock_hz
-        super().__init__()
+    def __init__(
+        self,
+        core: wiring.Component,
+        target: Target,
+        *,
+        clock_hz: float,
+        memory: wiring.Component,
+        links: Mapping[str, LinkPort],
+        live: Live | None = None,
+    ) -> None:
+        self._target, self._clock_hz, self._links, self._live = target, clock_hz, links, live
+        self._core: Any = core
+        self._memory: Any = memory
+        self._parts: dict[str, Any] = {**links, **({"live": live} if live else {})}
+        owners = {"memory": memory, **self._parts}
+        pins = {name: part.signature.members["pins"] for name, part in owners.items()}
+        super().__init__({**pins, "buses": Out(BUS_PINS), "leds": Out(LEDS)})
+
+    @classmethod
+    def with_sdram(
+        cls, core: wiring.Component, target: Target, fitted: Fitted, *, clock_hz: float
+    ) -> "System":
+        links: dict[str, LinkPort] = {"serial": SerialLink()}
+        if fitted.ethernet:
+            links["ethernet"] = EthernetLink()
+        if fitted.flash:
+            links["flash"] = FlashLink(target)
+        live = Live(lanes=target.core.lanes) if fitted.camera else None
+        memory = SdramController(clock_hz=clock_hz)
+        return cls(core, target, clock_hz=clock_hz, memory=memory, links=links, live=live)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        core: Any = self._core
-        m.submodules.core = core
-        m.submodules.receiver = receiver = Receiver()
-        m.submodules.deframer = deframer = Deframer()
+        m.submodules.core = core = self._core
+        m.submodules.launcher = launcher = Launcher()
         m.submodules.commands = commands = Commands(self._target, clock_hz=self._clock_hz)
-        m.submodules.framer = framer = Framer()
-        m.submodules.transmitter = transmitter = Transmitter()
-        m.submodules.switch = switch = MemorySwitch()
-        m.submodules.sdram = sdram = SdramController(clock_hz=self._clock_hz)
+        m.submodules.buses = buses = Buses(clock_hz=self._clock_hz)
+        for name, part in {"memory": self._memory, **self._parts}.items():
+            m.submodules[name] = part
+            wiring.connect(m, part.pins, wiring.flipped(getattr(self, name)))
+        self._join_links(m, commands)
 
-        wiring.connect(m, receiver.o, deframer.i)
-        wiring.connect(m, deframer.o, commands.request)
-        wiring.connect(m, commands.reply, framer.i)
-        wiring.connect(m, framer.o, transmitter.i)
-        wiring.connect(m, commands.memory, switch.host)
-        wiring.connect(m, core.memory, switch.core)
-        wiring.connect(m, switch.memory, sdram.memory)
-        wiring.connect(m, sdram.pins, wiring.flipped(self.sdram))
-        m.d.comb += [
-            receiver.rate.eq(self.bit_rate),
-            transmitter.rate.eq(self.bit_rate),
-            receiver.line.eq(self.rx),
-            self.tx.eq(transmitter.line),
+        clients = [*(self._live.memory if self._live else ()), commands.memory]
+        m.submodules.arbiter = arbiter = Arbiter(len(clients))
+        for client, port in zip(clients, arbiter.clients, strict=True):
+            wiring.connect(m, client, port)
+        wiring.connect(m, core.memory, arbiter.core)
+        wiring.connect(m, arbiter.memory, self._memory.memory)
+        wiring.connect(m, launcher.core, core.control)
+        wiring.connect(m, commands.runs, launcher.host)
+        if self._live:
+            wiring.connect(m, self._live.runs, launcher.automatic)
+        wiring.connect(m, commands.bus_step, buses.step)
+        wiring.connect(m, buses.pins, wiring.flipped(self.buses))
+
+        parts, report = self._parts.values(), commands.report
+        m.d.comb += [part.settings.eq(commands.settings) for part in parts]
+        m.d.comb += commands.bus_level.eq(buses.level)
+        m.d.sync += report.eq(reduce(or_, (part.report.as_value() for part in parts)))
+
+        leds, used = Signal(LEDS), Signal()
+        m.d.sync += [
+            used.eq(used | launcher.busy),
+            leds.busy.eq(launcher.busy),
+            leds.error.eq(leds.code != Status.OK),
+            leds.memory_ready.eq(self._memory.ready),
+            leds.frame_dropped.eq(report.frame_dropped),
+            leds.code.eq(launcher.status),
         ]
-
-        control = commands.control
-        for name, member in control.signature.members.items():
-            near, far = getattr(control, name), getattr(core.control, name)
-            m.d.sync += far.eq(near) if member.flow == Out else near.eq(far)
-        m.d.sync += switch.core_busy.eq(core.control.busy)
-
-        leds = Signal(LEDS)
-        m.d.comb += [
-            leds.busy.eq(control.busy),
-            leds.error.eq(control.status != Status.OK),
-            leds.memory_ready.eq(sdram.ready),
-            leds.frame_dropped.eq(deframer.dropped),
-            leds.status.eq(control.status),
-            self.leds.eq(delay(m, leds)),
-        ]
+        with m.If((report.store == Store.DAMAGED) & ~used):
+            m.d.sync += leds.code.eq(DAMAGED_STORE)
+        m.d.comb += self.leds.eq(delay(m, leds))
         return m
+
+    def _join_links(self, m: Module, commands: Commands) -> None:
+        links = self._links.values()
+        m.submodules.switchboard = board = Switchboard([link.remote for link in links])
+        m.submodules.sealer = sealer = Sealer()
+        for link, request, reply in zip(links, board.requests, board.replies, strict=True):
+            forward(m, link.request, request)
+            forward(m, reply, link.reply)
+        forward(m, board.request, commands.request)
+        forward(m, commands.reply, sealer.i)
+        forward(m, sealer.o, board.reply)
+        m.d.comb += commands.remote.eq(board.remote)

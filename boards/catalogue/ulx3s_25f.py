@@ -3,6 +3,7 @@
 from amaranth_boards.ulx3s import ULX3S_25F_Platform
 
 from boards.board import BoardDefinition
+from boards.wiring import ULX3S_ESP32_ENABLE, ULX3S_ETHERNET
 from rtl.config import TARGETS
 
 BOARD = BoardDefinition(
@@ -11,5 +12,6 @@ BOARD = BoardDefinition(
     clock_mhz=100,
     seed=1,
     loader_name="ulx3s",
-    held_high=(("esp32", "gpio0"),),  # Or the ESP32 may reset the FPGA.
+    held_low=ULX3S_ESP32_ENABLE,
+    ethernet=ULX3S_ETHERNET,
 )

@@ -118,12 +118,12 @@ class Netlist:
         found[:, 0] += self.cells.column
         return found
 
-    def pinned(self) -> Iterator[tuple[int, tuple[int, int]]]:
-        """The groups that nextpnr has placed already, such as pins, and where."""
+    def pinned(self, *, otherwise: tuple[int, int]) -> Iterator[tuple[int, tuple[int, int]]]:
+        """The groups that are nextpnr's to place, such as pins, and where they are."""
         for cell in np.flatnonzero(self.cells.kind == PINNED):
             attributes = self.source[cell]["attributes"]
-            site = attributes.get("BEL") or attributes["NEXTPNR_BEL"]
-            column, row = re.findall(r"X(\d+)/Y(\d+)", site)[0]
+            site = attributes.get("BEL") or attributes.get("NEXTPNR_BEL", "")
+            column, row = next(iter(re.findall(r"X(\d+)/Y(\d+)", site)), otherwise)
             yield self.cells.group[cell], (int(column), int(row))
 
 

@@ -33,7 +33,8 @@ def spread(
     limit[:, 0] -= np.maximum.reduceat(netlist.cells.column, netlist.groups.start[:-1])
     at = rng.normal((width / 2, height / 2), 4, (count, 2)).clip(1, limit)
     anchor, held, speed = np.zeros((count, 2)), np.zeros(count), np.zeros((count, 2))
-    for group, place in netlist.pinned():
+    # The flash's clock pin has no site yet, but there is only one, at the bottom left.
+    for group, place in netlist.pinned(otherwise=(0, height - 1)):
         anchor[group], held[group] = place, PINNED_PULL
 
     laplacian = _laplacian(width, height)

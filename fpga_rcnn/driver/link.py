@@ -1,37 +1,35 @@
-"""The host's end of the serial link: frames, and resending whatever is lost."""
+"""The host's end of a link: requests in order, and resending whatever is lost."""
 
-import re
 import secrets
 import time
-import zlib
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import serial
 from amaranth.lib import data
 
 from compiler.errors import UserError
-from rtl.io.link.protocol import (
-    BAUD,
-    BLOCK_BYTES,
-    CRC_BYTES,
-    ESCAPE,
-    ESCAPE_MASK,
-    FLAG,
-    HEADER,
-    STATE,
-    Command,
-    size_bytes,
-)
+from fpga_rcnn.driver.wires import open_wire
+from rtl.io.link.protocol import HEADER, STATE, TAG_BITS, Command, Page, size_bytes
+from rtl.isa import encoding
 
 WINDOW = 16
 """Requests in flight: enough to hide the 16 ms for which a USB serial chip holds bytes back."""
-QUIET_SECONDS = 0.25
-LONGEST_FRAME = 2 * (size_bytes(HEADER) + BLOCK_BYTES + size_bytes(STATE) + CRC_BYTES)
+LONGEST_QUIET_SECONDS = 2
+TAGS = 1 << TAG_BITS
+LEAP = 1 << 24
+"""A new host's tags start at least this far above the last one's, and at most twice as far."""
 
-_FLAG, _ESCAPE = bytes([FLAG]), bytes([ESCAPE])
-_ESCAPED = re.compile(re.escape(_ESCAPE) + b"(.)", re.DOTALL)
+
+def pack(layout: data.Layout, fields: Mapping[str, Any]) -> bytes:
+    return encoding.pack(layout, fields).to_bytes(-(-layout.size // 8), "little")
+
+
+def unpack(layout: data.StructLayout, content: bytes) -> Any:
+    """Each field as a plain number."""
+    bits = int.from_bytes(content, "little")
+    return SimpleNamespace(**{n: bits >> f.offset & (1 << f.width) - 1 for n, f in layout})
 
 
 class Request(NamedTuple):
@@ -41,9 +39,13 @@ class Request(NamedTuple):
     run: int = 0
     content: bytes = b""
 
+    @classmethod
+    def to_set(cls, page: Page, layout: data.Layout, **fields: Any) -> "Request":
+        return cls(Command.SET, page, content=pack(layout, fields))
+
     def header(self, tag: int) -> bytes:
         fields = {name: getattr(self, name) for name in HEADER.members if name != "tag"}
-        return HEADER.const({"tag": tag, **fields}).as_bits().to_bytes(size_bytes(HEADER), "little")
+        return pack(HEADER, {"tag": tag, **fields})
 
 
 class Reply(NamedTuple):
@@ -51,39 +53,24 @@ class Reply(NamedTuple):
     state: Any
 
 
-def unpack(layout: data.Layout, content: bytes) -> Any:
-    return layout.from_bits(int.from_bytes(content, "little"))
-
-
-def encode(content: bytes) -> bytes:
-    content += zlib.crc32(content).to_bytes(CRC_BYTES, "little")
-    for special in ESCAPE, FLAG:
-        content = content.replace(bytes([special]), bytes([ESCAPE, special ^ ESCAPE_MASK]))
-    return _FLAG + content + _FLAG
-
-
-def decode(frame: bytes) -> bytes:
-    """The content of what came between two flags; empty if it is damaged."""
-    plain = _ESCAPED.sub(lambda match: bytes([match[1][0] ^ ESCAPE_MASK]), frame)
-    content, crc = plain[:-CRC_BYTES], plain[-CRC_BYTES:]
-    return content if zlib.crc32(content).to_bytes(CRC_BYTES, "little") == crc else b""
-
-
 class Link:
     """Gives up after ``patience`` seconds in which no request is answered."""
 
     def __init__(self, port: str, *, patience: float) -> None:
         self.port, self.patience = port, patience
-        try:
-            self._serial = serial.Serial(port, BAUD, timeout=QUIET_SECONDS, exclusive=True)
-        except (OSError, ValueError) as error:
-            raise UserError(f"cannot open serial port {port}: {error}") from error
+        self._wire = open_wire(port, patience=patience)
         # A random start keeps replies to an earlier host from matching.
-        self._tag = secrets.randbits(31)
-        self._unread = b""
+        self._tag = secrets.randbits(TAG_BITS)
+        self._claimed: int | None = None
 
     def close(self) -> None:
-        self._serial.close()
+        self._wire.close()
+
+    def claim(self) -> None:
+        """Make every earlier host's requests stale. Only a link that has can change the board."""
+        latest = self.ask(Request(Command.IDENTIFY)).state.latest
+        self._claimed = self._tag = latest + LEAP + secrets.randbelow(LEAP)
+        self.ask(Request(Command.PINS))
 
     def ask(self, request: Request) -> Reply:
         return self.exchange([request])[0]
@@ -91,24 +78,21 @@ class Link:
     def exchange(
         self, requests: Sequence[Request], on_reply: Callable[[], object] = lambda: None
     ) -> list[Reply]:
-        """The reply to each request. The board may see them in any order, and more than once."""
+        """The reply to each request. The board may obey them in any order, and more than once, but
+        never after this returns."""
         try:
-            if self._serial.write_timeout != self.patience:
-                self._serial.write_timeout = self.patience
             return self._exchange(requests, on_reply)
-        except serial.SerialTimeoutException as error:
-            raise self._no_answer() from error
         except OSError as error:
-            raise UserError(f"lost serial port {self.port} (was it unplugged?): {error}") from error
+            raise UserError(f"lost {self.port} (was it unplugged?): {error}") from error
 
     def _exchange(self, requests: Sequence[Request], on_reply: Callable[[], object]) -> list[Reply]:
         replies: dict[int, Reply] = {}
         unsent = deque(range(len(requests)))
         in_flight: dict[bytes, int | None] = {}
         answered = heard = time.monotonic()
-        quiet = QUIET_SECONDS
+        quiet = self._wire.quiet_seconds
         while len(replies) < len(requests):
-            while unsent and len(in_flight) < WINDOW:
+            while unsent and len(in_flight) < WINDOW and not self._impatient(answered):
                 number = unsent.popleft()
                 in_flight[self._send(requests[number])] = number
             for header, reply in self._receive():
@@ -116,41 +100,46 @@ class Link:
                 while header in in_flight:
                     oldest = next(iter(in_flight))
                     sent, heard = in_flight.pop(oldest), time.monotonic()
-                    if sent is not None and oldest == header:
+                    if sent is None:
+                        quiet = self._wire.quiet_seconds
+                    elif oldest == header and self._accepted(reply):
                         replies[sent], answered = reply, heard
                         on_reply()
-                    elif sent is not None:
-                        unsent.append(sent)
                     else:
-                        quiet = QUIET_SECONDS
-            if time.monotonic() - answered > self.patience:
-                raise self._no_answer()
+                        unsent.append(sent)
+            if self._impatient(answered):
+                raise UserError(
+                    f"no answer from the board on {self.port} in {self.patience:g} s; "
+                    f"{self._wire.advice}"
+                )
             if time.monotonic() - heard > quiet:
                 # A short request tells a slow board from a lost frame. Waiting longer each time
                 # keeps them from piling up in front of a slow one.
                 in_flight[self._send(Request(Command.IDENTIFY))] = None
-                heard, quiet = time.monotonic(), 2 * quiet
+                heard, quiet = time.monotonic(), min(2 * quiet, LONGEST_QUIET_SECONDS)
         return [replies[number] for number in range(len(requests))]
+
+    def _impatient(self, since: float) -> bool:
+        return time.monotonic() - since > self.patience
+
+    def _accepted(self, reply: Reply) -> bool:
+        """False for a request that one of our own overtook."""
+        if self._claimed is None:
+            return True
+        if (reply.state.latest - self._claimed) % TAGS > self._tag - self._claimed:
+            raise UserError(f"the board on {self.port} was reset, or another host has taken it")
+        return not reply.state.stale
 
     def _send(self, request: Request) -> bytes:
         self._tag += 1
-        header = request.header(self._tag)
-        self._serial.write(encode(header + request.content))
+        header = request.header(self._tag % TAGS)
+        self._wire.send(header + request.content)
         return header
 
     def _receive(self) -> list[tuple[bytes, Reply]]:
-        arrived = self._serial.read(max(1, self._serial.in_waiting))
-        *frames, rest = (self._unread + arrived).split(_FLAG)
-        self._unread = rest[-LONGEST_FRAME:]
         start, end = size_bytes(HEADER), size_bytes(STATE)
         return [
             (content[:start], Reply(content[start:-end], unpack(STATE, content[-end:])))
-            for content in map(decode, frames)
+            for content in self._wire.receive()
             if len(content) >= start + end
         ]
-
-    def _no_answer(self) -> UserError:
-        return UserError(
-            f"no answer from the board on {self.port} in {self.patience:g} s; check the cable, "
-            "and load the bitstream with `python -m boards.build --program`"
-        )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from compiler.job import Segment, Span
-from fpga_rcnn.driver.board import Connection
+from fpga_rcnn.driver.connection import Connection
 from rtl.io.sdram.chip import BEAT_ADDRESS, BURST, DATA_BITS
 from rtl.isa.transfer import BEAT_BYTES
 

@@ -1,18 +1,27 @@
-"""Running a graph on a device: golden, the simulated RTL, or a board on a serial port."""
+"""Running a graph on a device: golden, the simulated RTL, or a board."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 
 from boards.registry import find_target
+from compiler.errors import UserError
 from compiler.graph import Graph, Shape
-from compiler.job import Counters, Machine
+from compiler.job import Counters, Job, Machine
 from compiler.program import Program, assemble
-from fpga_rcnn.driver.stream import Stream
+from fpga_rcnn.driver.stream import Ahead, Result, Stream
 from rtl.config import DEFAULT_TARGET, Target
 
 DEFAULT_DEVICE = "rtl"
+STREAM_SLOTS = 3
+"""One frame runs, one waits, and one is on its way."""
+FEED_SECONDS = 0.001
+
+Inputs = Mapping[str, torch.Tensor]
 
 
 class Run(NamedTuple):
@@ -42,7 +51,7 @@ class Runner:
     def __init__(self, graph: Graph, board: str = DEFAULT_TARGET) -> None:
         self.graph = graph
         self.target = find_target(board)
-        self._programs: dict[tuple[Shape, ...], Program] = {}
+        self._programs: dict[tuple[Any, ...], Program] = {}
         self._machines: dict[str, Machine] = {}
 
     def with_graph(self, graph: Graph) -> "Runner":
@@ -51,25 +60,80 @@ class Runner:
         other._machines = self._machines
         return other
 
-    def program(self, shapes: Mapping[str, Shape]) -> Program:
-        key = tuple(shapes[name] for name in self.graph.inputs)
+    def program(self, shapes: Mapping[str, Shape], slots: int = 1) -> Program:
+        key = slots, *(shapes[name] for name in self.graph.inputs)
         if key not in self._programs:
-            self._programs[key] = assemble(self.graph, shapes, self.target)
+            self._programs[key] = assemble(self.graph, shapes, self.target, slots=slots)
         return self._programs[key]
 
-    def run(self, inputs: Mapping[str, torch.Tensor], device: str = DEFAULT_DEVICE) -> Run:
+    def run(self, inputs: Inputs, device: str = DEFAULT_DEVICE) -> Run:
         """The graph's outputs. Hardware that differs from golden in any bit is an error."""
         if device == "golden":
             values = self.graph.golden(inputs)
             return Run({name: values[name] for name in self.graph.outputs}, None)
-        program = self.program({name: Shape(*value.shape) for name, value in inputs.items()})
-        if device not in self._machines:
-            self._machines[device] = open_machine(device, self.target)
-        outputs, counters = program.run(self._machines[device], inputs)
+        outputs, counters = self.program(_shapes(inputs)).run(self._machine(device), inputs)
         self.graph.verify(inputs, outputs)
         return Run(outputs, counters)
 
-    def stream(
-        self, inputs: Iterable[Mapping[str, torch.Tensor]], device: str = DEFAULT_DEVICE
-    ) -> Stream[Run]:
-        return Stream((self.run(frame, device) for frame in inputs), checking=device != "golden")
+    def stream(self, inputs: Iterable[Inputs], device: str = DEFAULT_DEVICE) -> Stream[Run]:
+        """A run for each of ``inputs``, which a board takes a few frames ahead, from a thread.
+
+        Golden checks every frame on ``rtl``; on a board, the first at each size and then a sample.
+        """
+        if device in ("golden", "rtl"):
+            # A run on the RTL has been checked by the time that it returns.
+            check = None if device == "golden" else lambda: None
+            return Stream(Result(self.run(frame, device), check, True) for frame in inputs)
+        return Stream(self._overlapped(inputs, self._machine(device)))
+
+    def streaming_program(self, shapes: Mapping[str, Shape]) -> Program:
+        """With a slot for each frame under way, or else just one if memory is short."""
+        try:
+            return self.program(shapes, STREAM_SLOTS)
+        except UserError:
+            program = self.program(shapes)
+            self._programs[STREAM_SLOTS, *(shapes[name] for name in self.graph.inputs)] = program
+            return program
+
+    def attach(self, device: str, machine: Machine) -> None:
+        """Use a machine that is already open for ``device``."""
+        self._machines[device] = machine
+
+    def _machine(self, device: str) -> Machine:
+        if device not in self._machines:
+            self._machines[device] = open_machine(device, self.target)
+        return self._machines[device]
+
+    def _overlapped(self, frames: Iterable[Inputs], board: Any) -> Generator[Result, None, None]:
+        sent: deque[tuple[Program, Inputs]] = deque()
+        failures: list[Exception] = []
+
+        def jobs() -> Iterator[Job]:
+            # A failure here must not lose the frames that are already on the board.
+            try:
+                for number, frame in enumerate(frames):
+                    # The caller may fill the same tensors again for its next frame.
+                    inputs = {name: value.clone() for name, value in frame.items()}
+                    program = self.streaming_program(_shapes(inputs))
+                    job = program.job(inputs, number % len(program.slots))
+                    sent.append((program, inputs))
+                    yield job
+            except Exception as error:
+                failures.append(error)
+
+        feed, proven = Ahead(jobs()), set()
+        outcomes = Ahead(board.run_all(feed.items(wait=FEED_SECONDS)))
+        with closing(outcomes), closing(feed):
+            for contents, counters in outcomes.items():
+                program, inputs = sent.popleft()
+                outputs = program.read(contents)
+                kept = {name: value.clone() for name, value in outputs.items()}
+                check = partial(self.graph.verify, inputs, kept)
+                yield Result(Run(outputs, counters), check, must_check=program not in proven)
+                proven.add(program)
+        if failures:
+            raise failures[0]
+
+
+def _shapes(inputs: Inputs) -> dict[str, Shape]:
+    return {name: Shape(*value.shape) for name, value in inputs.items()}

@@ -1,1 +1,1 @@
-"""A board at its pins: the real system between a model of the SDRAM and a serial port."""
+"""A board at its pins: the real system among models of the parts around it."""

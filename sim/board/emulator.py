@@ -1,48 +1,69 @@
-"""A simulated board behind a pseudo-terminal."""
+"""A simulated board behind a pseudo-terminal, with whichever parts are plugged into it."""
 
 import ctypes
 import os
 import pty
 import select
+import threading
+import time
 import tty
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 
-from compiler.errors import UserError
+from compiler.errors import HardwareError
 from compiler.job import Segment
-from rtl.io.link.protocol import BAUD
+from rtl.io.link.protocol import BAUD, Bus
 from rtl.io.link.uart import bit_rate
 from rtl.system import LEDS
+from sim.board import flash as nor
+from sim.board.camera import Camera
+from sim.board.loopback import Loopback
+from sim.board.monitor import Monitor
+from sim.board.phy import Phy
 from sim.board.sdram import CHIP_BYTES, Breach
 from sim.board.top import EmulatedBoard, Fpga
 from sim.compiled import load_model
 
 SLICE_CYCLES = 2048
-"""Several bytes at the real bit time, so a slice in which nothing moves means an idle board."""
+IDLE_CYCLES = 8192
+"""Longer than any part works without moving a pin."""
 SHORTEST_BIT_CYCLES = 2
 WAKE_SECONDS = 0.1
+
+_ARRAYS = "sdram", "flash", "to_board", "rmii_in", "camera", "from_board", "rmii_out", "tmds"
+_GIVEN = "waiting", "camera_samples", "bus_levels", "rmii_rate", "tmds_rate"
+_COUNTS = "cycles", "sent", "received", "rmii_cycles", "tmds_cycles"
+_KEPT = "camera_position", "accesses", "leds", "buses", "breach"
 
 
 class _Traffic(ctypes.Structure):
     _fields_ = (
-        ("to_board", ctypes.c_char_p),
-        ("from_board", ctypes.c_void_p),
-        *((name, ctypes.c_uint64) for name in ("waiting", "sent", "received")),
-        *((name, ctypes.c_uint64) for name in ("accesses", "leds", "breach")),
+        *((name, ctypes.c_void_p) for name in _ARRAYS),
+        *((n, ctypes.c_uint64) for n in (*_GIVEN, "rmii_phase", "tmds_phase", *_COUNTS, *_KEPT)),
     )
 
 
 class Emulator:
-    """A board whose serial port is ``port``.
+    """A board whose serial port is ``port``. A part that is not given is not plugged in.
 
-    Memory starts as noise, then ``resident``. Without ``real_baud``, a bit takes two cycles.
+    Memory starts as noise, then ``resident``; the flash is erased but for ``flash``. Without
+    ``real_baud``, a bit takes two cycles.
     """
 
     def __init__(
-        self, fpga: Fpga, *, resident: Iterable[Segment] = (), real_baud: bool = False
+        self,
+        fpga: Fpga,
+        *,
+        resident: Iterable[Segment] = (),
+        flash: Iterable[Segment] = (),
+        real_baud: bool = False,
+        ethernet: Phy | Loopback | None = None,
+        camera: Camera | None = None,
+        monitor: Monitor | None = None,
     ) -> None:
         clock_hz, harness = fpga.clock_hz, Path(__file__).with_name("harness.cpp")
         self._library = load_model(
@@ -53,48 +74,127 @@ class Emulator:
         rate = ctypes.c_uint64(bit_rate(baud, clock_hz))
         self._board = ctypes.c_void_p(self._library.create(rate))
 
-        self._memory = np.random.default_rng(0).integers(256, size=CHIP_BYTES, dtype=np.uint8)
-        for address, content in resident:
-            self._memory[address : address + len(content)] = np.frombuffer(content, np.uint8)
+        self._loopback = ethernet if isinstance(ethernet, Loopback) else None
+        self._phy = ethernet.phy if isinstance(ethernet, Loopback) else ethernet
+        self._camera, self._monitor = camera, monitor
+        self._buses = {Bus.CAMERA: camera, Bus.PHY: self._phy, Bus.MONITOR: monitor}
+        self._traffic, self._arrays = _Traffic(), dict[str, np.ndarray]()
+        self.memory = np.random.default_rng(0).integers(256, size=CHIP_BYTES, dtype=np.uint8)
+        self._lend("sdram", self.memory, resident)
+        self._lend("flash", np.full(nor.CHIP_BYTES, nor.ERASED, np.uint8), flash)
+        for name in "to_board", "rmii_in", "from_board", "rmii_out", "tmds":
+            self._lend(name, np.zeros(2 * SLICE_CYCLES, np.uint8))
+        for name, part in ("rmii_rate", self._phy), ("tmds_rate", monitor):
+            setattr(self._traffic, name, round(part.clock_hz / clock_hz * 2**32) if part else 0)
 
         # Holding the host's end open keeps the terminal alive from one host to the next.
         self._near, self._far = pty.openpty()
         tty.setraw(self._far)
         os.set_blocking(self._near, False)
         self.port = os.ttyname(self._far)
-        self.cycles = 0
+        self.cycles, self.seconds = 0, 0.0
+        """Simulated, and of this computer's processor."""
+        self.leds = LEDS.from_bits(0)
+        self.stops: list[int] = []
+        """The cycles at which the core's LED went out."""
+        self._incoming, self._moved = b"", 0
+
+    def _lend(self, name: str, array: np.ndarray, segments: Iterable[Segment] = ()) -> None:
+        for address, content in segments:
+            array[address : address + len(content)] = np.frombuffer(content, np.uint8)
+        self._arrays[name] = array
+        setattr(self._traffic, name, array.ctypes.data)
 
     def close(self) -> None:
         os.close(self._near)
         os.close(self._far)
+        if self._loopback:
+            self._loopback.socket.close()
         self._library.destroy(self._board)
+
+    @contextmanager
+    def running(self) -> Iterator[str]:
+        """Serve from a thread, give the port, and close. A broken rule is raised at the end."""
+        stop = threading.Event()
+        with closing(self), ThreadPoolExecutor() as pool:
+            self.served = pool.submit(self.serve, stop.is_set)
+            try:
+                yield self.port
+            finally:
+                stop.set()
+                self.served.result()
+
+    def wait(self, until: Callable[[], object]) -> None:
+        """While it is ``running``. A broken rule is raised at once."""
+        while not until():
+            with suppress(TimeoutError):
+                self.served.result(timeout=WAKE_SECONDS)
+
+    @property
+    def idle(self) -> bool:
+        return not self._incoming and self.cycles - self._moved > IDLE_CYCLES
 
     def serve(self, stopped: Callable[[], bool] = lambda: False) -> None:
         """Run until ``stopped``. Time stands still while the board has nothing to do."""
-        incoming, active = b"", True
+        began = time.thread_time() - self.seconds
         while not stopped():
-            wanted = [self._near] if len(incoming) < SLICE_CYCLES else []
-            if select.select(wanted, [], [], 0 if active else WAKE_SECONDS)[0]:
-                incoming += os.read(self._near, SLICE_CYCLES)
-            elif not active:
-                continue
-            incoming, outgoing, active = self._advance(incoming)
-            # Like a real bridge, this loses what a host leaves unread for too long.
-            with suppress(BlockingIOError):
-                os.write(self._near, outgoing)
+            wanted: list = [self._near] if len(self._incoming) < SLICE_CYCLES else []
+            wanted += [self._loopback.socket] if self._loopback else []
+            resting = self.idle and not (self._phy and self._phy.busy)
+            ready = select.select(wanted, [], [], WAKE_SECONDS if resting else 0)[0]
+            if self._near in ready:
+                self._incoming += os.read(self._near, SLICE_CYCLES)
+            if ready or not resting:
+                self.advance()
+            if self._loopback:
+                self._loopback.exchange()
+            self.seconds = time.thread_time() - began
 
-    def _advance(self, incoming: bytes) -> tuple[bytes, bytes, bool]:
-        """One slice: the bytes still to send, those received, and whether anything happened."""
-        outgoing = ctypes.create_string_buffer(SLICE_CYCLES)
-        traffic = _Traffic(incoming, ctypes.addressof(outgoing), len(incoming))
-        array = ctypes.c_void_p(self._memory.ctypes.data)
-        cycles = ctypes.c_uint64(SLICE_CYCLES)
-        self._library.advance(self._board, array, ctypes.byref(traffic), cycles)
-        self.cycles += SLICE_CYCLES
+    def advance(self) -> None:
+        """One slice, or less."""
+        traffic, arrays, phy = self._traffic, self._arrays, self._phy
+        for name in (*_COUNTS, "accesses"):
+            setattr(traffic, name, 0)
+        self._lend("to_board", arrays["to_board"], [Segment(0, self._incoming)])
+        traffic.waiting, buses, leds = len(self._incoming), traffic.buses, traffic.leds
+        if phy:
+            self._lend("rmii_in", arrays["rmii_in"], [Segment(0, phy.samples(SLICE_CYCLES))])
+        if self._camera and traffic.camera_position == traffic.camera_samples:
+            self._lend("camera", self._camera.next_samples())
+            traffic.camera_position, traffic.camera_samples = 0, len(arrays["camera"])
+
+        self._library.advance(self._board, ctypes.byref(traffic), ctypes.c_uint64(SLICE_CYCLES))
+        self.cycles += traffic.cycles
         if traffic.breach:
             rule = Breach(traffic.breach).name
-            raise UserError(f"the SDRAM's rule {rule} was broken before cycle {self.cycles:,}")
-        leds = LEDS.from_bits(traffic.leds)
-        moved = incoming or traffic.received or traffic.accesses
-        active = moved or leds.busy or not leds.memory_ready
-        return incoming[traffic.sent :], outgoing.raw[: traffic.received], bool(active)
+            raise HardwareError(f"the SDRAM's rule {rule} was broken before cycle {self.cycles:,}")
+        if traffic.leds != leds:
+            was_busy, self.leds = self.leds.busy, LEDS.from_bits(traffic.leds)
+            self.stops += [self.cycles] * (was_busy and not self.leds.busy)
+        if traffic.buses != buses:
+            self._answer_buses()
+        if phy:
+            phy.advance(arrays["rmii_out"][: traffic.rmii_cycles].tobytes())
+        if self._monitor:
+            self._monitor.advance(arrays["tmds"][: traffic.tmds_cycles].tobytes())
+        # Like a real bridge, this loses what a host leaves unread for too long.
+        with suppress(BlockingIOError):
+            os.write(self._near, arrays["from_board"][: traffic.received].tobytes())
+
+        moved = self._incoming or traffic.received or traffic.accesses or traffic.buses != buses
+        working = self.leds.busy or not self.leds.memory_ready or self._camera or (phy and phy.busy)
+        if moved or working:
+            self._moved = self.cycles
+        self._incoming = self._incoming[traffic.sent :]
+
+    def _answer_buses(self) -> None:
+        """Each data line is pulled up, and low if either end holds it so."""
+        levels = 0
+        for bus, part in self._buses.items():
+            clock, data, drive = (self._traffic.buses >> n * len(Bus) + bus & 1 for n in range(3))
+            level = data if drive else 1
+            if part:
+                part.bus.see(clock, level & part.bus.level)
+                level &= part.bus.level
+            levels |= level << bus
+        self._traffic.bus_levels = levels

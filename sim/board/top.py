@@ -4,14 +4,16 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from amaranth.hdl import Module
+from amaranth.hdl import Cat, ClockDomain, ClockSignal, DomainRenamer, Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.config import Target
+from rtl.io.link.protocol import Bus
 from rtl.io.link.uart import RATE_BITS, Receiver, Transmitter
 from rtl.io.sdram.chip import SDRAM_PINS, Command
-from rtl.system import LEDS, System
+from rtl.system import LEDS, Fitted, System
+from sim.board.flash import FlashModel
 from sim.board.sdram import SdramModel
 
 
@@ -24,15 +26,17 @@ def io_registers(m: Module, inside: Any, pads: Any) -> None:
 
 class _WithIoCells(wiring.Component):
     def __init__(self, system: System) -> None:
-        self._system = system
+        self._system: Any = system
         super().__init__(system.signature)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.system = system = self._system
-        io_registers(m, system.sdram, self.sdram)
-        m.d.comb += [system.bit_rate.eq(self.bit_rate), system.rx.eq(self.rx)]
-        m.d.comb += [self.tx.eq(system.tx), self.leds.eq(system.leds)]
+        io_registers(m, system.memory, self.memory)
+        m.d.comb += self.leds.eq(system.leds)
+        for name in self.signature.members:
+            if name not in ("memory", "leds"):
+                wiring.connect(m, getattr(system, name), wiring.flipped(getattr(self, name)))
         return m
 
 
@@ -44,18 +48,23 @@ class Fpga(NamedTuple):
     clock_hz: float
 
     @classmethod
-    def around(cls, core: Callable[..., Any], target: Target, *, clock_hz: float) -> "Fpga":
+    def around(
+        cls, core: Callable[..., Any], target: Target, fitted: Fitted, *, clock_hz: float
+    ) -> "Fpga":
         """The system's RTL, with a ``core`` that is made as ``rtl.core.Core`` is."""
 
         def build() -> wiring.Component:
             made = core(target.core, target.memory.size_bytes)
-            return _WithIoCells(System(made, target, clock_hz=clock_hz))
+            return _WithIoCells(System.with_sdram(made, target, fitted, clock_hz=clock_hz))
 
-        return cls(build, repr((inspect.getsource(core), target)), clock_hz)
+        return cls(build, repr((inspect.getsource(core), target, fitted)), clock_hz)
 
 
 class EmulatedBoard(wiring.Component):
-    """The FPGA, its SDRAM chip, and the UART of the board's USB bridge."""
+    """The FPGA, its SDRAM and flash, and the UART of the board's USB bridge.
+
+    The other parts' pins come out, packed into words, for models in Python.
+    """
 
     bit_rate: In(RATE_BITS)
     send_byte: In(8)
@@ -67,9 +76,20 @@ class EmulatedBoard(wiring.Component):
     cell_read: In(16)
     cell_write: Out(16)
     store: Out(1)
+    flash_cell: Out(24)
+    flash_read: In(8)
     accessing: Out(1)
     breach: Out(8)
     leds: Out(LEDS.size)
+    buses: Out(3 * len(Bus))
+    bus_levels: In(len(Bus))
+    rmii_clock: In(1)
+    rmii_in: In(3)
+    rmii_out: Out(3)
+    tmds_clock: In(1)
+    tmds: Out(8)
+    xclk: Out(1)
+    camera: In(11)
 
     def __init__(self, fpga: Fpga) -> None:
         self._fpga: Any = fpga.build()
@@ -78,21 +98,24 @@ class EmulatedBoard(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.fpga = fpga = self._fpga
+        # Like the bitstream, it has no reset but the one that it starts with.
+        m.domains.core = ClockDomain(reset_less=True)
+        m.d.comb += ClockSignal("core").eq(ClockSignal())
+        fpga = self._fpga
+        m.submodules.fpga = DomainRenamer("core")(fpga)
         m.submodules.chip = chip = self._chip
         m.submodules.transmitter = transmitter = Transmitter()
         m.submodules.receiver = receiver = Receiver()
-        wiring.connect(m, fpga.sdram, chip.pins)
+        wiring.connect(m, fpga.memory, chip.pins)
         # Inputs go straight to registers, which spares the simulator a pass over the whole design.
-        m.d.sync += [
-            rate.eq(self.bit_rate) for rate in (fpga.bit_rate, transmitter.rate, receiver.rate)
-        ]
+        rates = fpga.serial.bit_rate, transmitter.rate, receiver.rate
+        m.d.sync += [rate.eq(self.bit_rate) for rate in rates]
         m.d.comb += [
             transmitter.i.payload.eq(self.send_byte),
             transmitter.i.valid.eq(self.send_valid),
             self.send_ready.eq(transmitter.i.ready),
-            fpga.rx.eq(transmitter.line),
-            receiver.line.eq(fpga.tx),
+            fpga.serial.rx.eq(transmitter.line),
+            receiver.line.eq(fpga.serial.tx),
             self.received_byte.eq(receiver.o.payload),
             self.received_valid.eq(receiver.o.valid),
             self.cell.eq(chip.cell),
@@ -103,4 +126,29 @@ class EmulatedBoard(wiring.Component):
             self.breach.eq(chip.breach),
             self.leds.eq(fpga.leds),
         ]
+        self._connect_parts(m, fpga)
         return m
+
+    def _connect_parts(self, m: Module, fpga: Any) -> None:
+        fitted = fpga.signature.members
+        for name in "rmii", "tmds":
+            m.domains += ClockDomain(name, reset_less=True)
+            m.d.comb += ClockSignal(name).eq(getattr(self, f"{name}_clock"))
+        if "buses" in fitted:
+            m.d.comb += self.buses.eq(Cat(fpga.buses.clock, fpga.buses.data_out, fpga.buses.drive))
+            m.d.comb += fpga.buses.data_in.eq(self.bus_levels)
+        if "ethernet" in fitted:
+            pins = fpga.ethernet
+            m.d.rmii += Cat(pins.rxd, pins.crs_dv).eq(self.rmii_in)
+            m.d.rmii += self.rmii_out.eq(Cat(pins.txd, pins.tx_en))
+        if "live" in fitted:
+            pins, dvi = fpga.live.camera, fpga.live.dvi
+            m.d.sync += Cat(pins.data, pins.pclk, pins.href, pins.vsync).eq(self.camera)
+            m.d.sync += self.xclk.eq(pins.xclk)
+            m.d.tmds += self.tmds.eq(Cat(dvi.blue, dvi.green, dvi.red, dvi.clock))
+        if "flash" in fitted:
+            m.submodules.flash = flash = FlashModel()
+            wiring.connect(m, fpga.flash, flash.pins)
+            m.d.comb += [self.flash_cell.eq(flash.cell), flash.cell_read.eq(self.flash_read)]
+            with m.If(fpga.flash.select):
+                m.d.comb += self.accessing.eq(1)

@@ -9,9 +9,9 @@ from collections import defaultdict
 from amaranth.hdl import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import Out
 
-from rtl.io.link.uart import RATE_BITS
+from rtl.io.link.serial import SERIAL_PINS
 from rtl.io.sdram.chip import SDRAM_PINS
 from rtl.lib.pipeline import delay
 from rtl.system import LEDS
@@ -153,12 +153,10 @@ NO_LOGIC = "$scopeinfo", "SGSR", "ODDRX1F", "TRELLIS_IO"
 
 
 class Netlist(wiring.Component):
-    """Yosys's JSON for a ULX3S top. Its baud rate is fixed, so ``bit_rate`` goes nowhere."""
+    """Yosys's JSON for a one-clock top. Its baud rate is fixed, whatever ``bit_rate`` is."""
 
-    bit_rate: In(RATE_BITS)
-    rx: In(1, init=1)
-    tx: Out(1, init=1)
-    sdram: Out(SDRAM_PINS)
+    serial: Out(SERIAL_PINS)
+    memory: Out(SDRAM_PINS)
     leds: Out(LEDS)
 
     def __init__(self, path):
@@ -183,11 +181,11 @@ class Netlist(wiring.Component):
         def pins(name, port="I"):
             return Cat(pads[bit][port] for bit in self._top["ports"][f"{name}__io"]["bits"])
 
-        chip = self.sdram
+        chip = self.memory
         command = ~Cat(pins(f"sdram_0__{name}") for name in ("we", "cas", "ras"))
         m.d.comb += [
-            pins("uart_0__rx", "O").eq(self.rx),
-            self.tx.eq(pins("uart_0__tx")),
+            pins("uart_0__rx", "O").eq(self.serial.rx),
+            self.serial.tx.eq(pins("uart_0__tx")),
             self.leds.eq(Cat(pins(f"led_{n}") for n in range(1, 8))),
             chip.clock_enable.eq(pins("sdram_0__clk_en")),
             chip.command.eq(Mux(pins("sdram_0__cs"), 0, command)),

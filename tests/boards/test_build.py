@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+import re
 
 import pytest
 
@@ -8,6 +9,8 @@ from boards import build, flow
 from boards.registry import find_board
 from compiler.errors import UserError
 from tests.sim.board.stand_in import StandIn
+
+FAULTS = {2: {"a": 50}, 3: {"b": 120}, 4: {"c": 49}, 5: {"c": None}}
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +25,7 @@ def checks(monkeypatch, tmp_path):
 
 @pytest.fixture
 def tools(monkeypatch):
-    """Tools that only write their files: 200 MHz with seed 1, and 50 with any other."""
+    """Tools that only write their files. Every seed but 1 has one of the ``FAULTS``."""
     ran = []
 
     def run_tool(tool, *arguments, folder, doing):
@@ -30,13 +33,16 @@ def tools(monkeypatch):
         if "--pack-only" in arguments:
             packed = {"modules": {"top": {"settings": {}, "cells": {}}}}
             (folder / flow.PACKED).write_text(json.dumps(packed))
-            (folder / f"{tool}.log").write_text("Derived frequency constraint of 100.0 MHz")
+            derived = "Derived frequency constraint of {} MHz for net {}\n".format
+            (folder / flow.PACKING_LOG).write_text(derived(100.0, "a") + derived(125.0, "b"))
         elif tool == "nextpnr-ecp5":
-            placed = json.loads((folder / flow.PLACED).read_text())["modules"]["top"]
-            achieved = 200 if placed["seed"] == 1 else 50
-            clock = {"achieved": achieved, "constraint": find_board("ulx3s-25f").clock_mhz}
-            timing = {"fmax": {"clk": clock}, "utilization": {"LUT": {"used": 1, "available": 9}}}
+            seed = json.loads((folder / flow.PLACED).read_text())["modules"]["top"]["seed"]
+            reached = {"a": 200, "b": 150, "c": 60} | FAULTS.get(seed, {})
+            clocks = {f"$glbnet${net}": {"achieved": mhz} for net, mhz in reached.items() if mhz}
+            timing = {"fmax": clocks, "utilization": {"LUT": {"used": 1, "available": 9}}}
             (folder / "timing.json").write_text(json.dumps(timing))
+            hold = "Warning: Hold/min time violation for clock 'posedge $glbnet$a':"
+            (folder / flow.ROUTING_LOG).write_text(hold * (seed == 6))
         elif tool == "yosys":
             (folder / flow.NETLIST).write_text(json.dumps({"modules": {"top": {}}}))
         else:
@@ -57,6 +63,7 @@ def test_an_unchanged_design_runs_nothing_again(tools, checks, tmp_path):
     assert (tmp_path / "b/top.bit").read_text() == "ecppack"
     report = json.loads((tmp_path / "b/report.json").read_text())
     assert (report["board"], report["fmax_mhz"]) == ("ulx3s-25f", 200)
+    assert report["clocks"]["ethernet"] == {"clock_mhz": 50, "fmax_mhz": 60}
 
 
 def test_changed_sources_are_checked_again(tools, checks, tmp_path, monkeypatch):
@@ -66,12 +73,44 @@ def test_changed_sources_are_checked_again(tools, checks, tmp_path, monkeypatch)
     assert len(checks) == 2
 
 
-def test_a_missed_clock_leaves_no_bitstream_not_even_an_old_one(tools, tmp_path, capsys):
-    main(tmp_path / "out")
-    assert main(tmp_path / "out", "--seed", "2") == 1
-    assert not [*(tmp_path / "out").iterdir()]
+def test_a_fault_in_any_clock_leaves_no_bitstream_not_even_an_old_one(tools, tmp_path, capsys):
+    main(tmp_path / "out", "--board", "ulx3s-45f")
+    for seed, message in {
+        2: "timing failed: 50.00 MHz, not 100, for the core",
+        3: "timing failed: 120.00 MHz, not 125, for the display",
+        4: "timing failed: 49.00 MHz, not 50, for the ethernet",
+        5: "timed no clock of 50 MHz",
+        6: "timing failed: a hold time",
+    }.items():
+        assert main(tmp_path / "out", "--board", "ulx3s-45f", "--seed", str(seed)) == 1
+        assert not [*(tmp_path / "out").iterdir()]
+        assert message in capsys.readouterr().err
     assert tools.count("ecppack") == 1
-    assert "timing failed: 50.00 MHz" in capsys.readouterr().err
+
+
+def test_another_speed_grade_package_or_flow_is_routed_again(tools, tmp_path, monkeypatch):
+    board = find_board("ulx3s-25f")
+    synthesised = flow.synthesise_core(board)
+    folders = {flow.place_and_route(board, synthesised)}
+    for owner, name, value in (
+        (board.platform, "speed", "8"),
+        (board.platform, "package", "BG256"),
+        (flow, "_FLOW", "edited"),
+    ):
+        monkeypatch.setattr(owner, name, value)
+        folders.add(flow.place_and_route(board, synthesised))
+    assert len(folders) == 4
+
+
+def test_the_esp32_is_held_off_and_male_headers_swap_each_pair(tools):
+    def balls(board):
+        constraints = (flow.synthesise_core(board) / "top.lpf").read_text()
+        return dict(re.findall(r'LOCATE COMP "(.+)" SITE "(.+)"', constraints))
+
+    board = find_board("ulx3s-25f")
+    female, male = balls(board), balls(build.with_male_headers(board))
+    assert {"F1", "J5"} <= {*female.values()} == {*male.values()} - {"A2"} | {"B1"}
+    assert (female["ethernet_0__clk__io"], male["ethernet_0__clk__io"]) == ("F3", "G3")
 
 
 def test_a_failed_check_writes_nothing_each_time(tools, tmp_path, monkeypatch):
@@ -111,5 +150,5 @@ def test_everything_round_the_core_is_small_and_fast(tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())
     used = {cell: use["used"] for cell, use in report["resources"].items()}
     assert report["fmax_mhz"] >= 115
-    assert used["TRELLIS_COMB"] < 2000
-    assert (used["DP16KD"], used["IOLOGIC"]) == (1, 38)
+    assert used["TRELLIS_COMB"] < 4800
+    assert used["DP16KD"] == 3

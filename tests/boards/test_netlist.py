@@ -20,7 +20,6 @@ from sim.board.top import Fpga
 from sim.cases.boxes import rpn
 from sim.cases.layers import conv, depthwise, pixels
 from tests.boards import ecp5_netlist
-from tests.sim.board.stand_in import serving
 
 
 def every_engine():
@@ -45,7 +44,7 @@ def test_a_program_on_every_engine_equals_golden():
     smallest = find_board("ulx3s-25f")
     core = dataclasses.replace(smallest.target.core, general_layers=True)
     target = dataclasses.replace(smallest.target, core=core)
-    board = dataclasses.replace(smallest, target=target)
+    board = dataclasses.replace(smallest, target=target, ethernet=None)
     graph, inputs = every_engine()
     program = assemble(graph, {name: Shape(*x.shape) for name, x in inputs.items()}, target)
     job = program.job(inputs)
@@ -54,7 +53,7 @@ def test_a_program_on_every_engine_equals_golden():
     key = repr((netlist, inspect.getsource(ecp5_netlist)))
     fpga = Fpga(lambda: ecp5_netlist.Netlist(netlist), key, board.clock_hz)
     emulator = Emulator(fpga, resident=(*job.resident, *job.inputs), real_baud=True)
-    with serving(emulator) as port, Board(port, patience=600).connect() as connection:
+    with emulator.running() as port, Board(port, patience=600).connect() as connection:
         connection.require(target)
         counters = connection.execute(job.entry)
         outputs = [connection.read(span) for span in job.outputs]

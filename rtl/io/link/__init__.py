@@ -1,1 +1,1 @@
-"""The serial link between a host and the core; docs/link.md describes it."""
+"""What every link between a host and the core shares, and the serial one; see docs/link.md."""

@@ -1,153 +1,195 @@
-"""Serving the host's requests, one frame at a time."""
+"""Serving the hosts' requests, one frame at a time."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from amaranth.hdl import Cat, Module, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.config import Target
+from rtl.io.launcher import RUNS
 from rtl.io.link import protocol
-from rtl.io.link.access import ByteAccess
-from rtl.io.link.framing import SYMBOL
-from rtl.io.link.protocol import CRC, CRC_BYTES, HEADER, IDENTITY, STATE, Command, size_bytes
+from rtl.io.link.ports import SETTINGS, SYMBOLS, Sender
+from rtl.io.link.protocol import CRC, HEADER, RECORD, REPORT, STATE, Command, Page, size_bytes
+from rtl.io.memory.streams import Reader, Writer, share
 from rtl.isa.transfer import BEAT_BYTES
-from rtl.lib.pipeline import delay
-from rtl.lib.ports import CONTROL_PORT, COUNTER_BITS, COUNTERS, MEMORY_PORT
+from rtl.lib.pipeline import assign, delay, handshake
+from rtl.lib.ports import BURST_BEATS, COUNTER_BITS, MEMORY_PORT
 
-SETTLE_CYCLES = 8
-"""Enough for a counter, or ``busy``, to come back from the core through every register."""
-NEEDS_MEMORY = (Command.WRITE, Command.READ, Command.CHECKSUM, Command.START)
+SETTLE_CYCLES = 6
+"""Enough for a word of a record, or ``busy``, to come back through every register."""
+READ_BUFFER_BEATS = 16
+
+
+def identity(target: Target, clock_hz: float) -> dict[str, int]:
+    return {
+        "version": protocol.VERSION,
+        "core": target.core.identity,
+        "memory_bytes": target.memory.size_bytes,
+        "clock_hz": round(clock_hz),
+        "name": int.from_bytes(target.name.encode()[: protocol.NAME_BYTES], "little"),
+    }
+
+
+class _Verdict(NamedTuple):
+    asks: dict[Command, Value]
+    ordered: Value
+    stale: Value
+    refused: Value
 
 
 class Commands(wiring.Component):
-    """Uses ``memory`` only while the core is idle, and leaves it quiet before it replies."""
+    """A write is in memory before its reply ends, and the core may be running all the while."""
 
-    request: In(stream.Signature(SYMBOL))
-    reply: Out(stream.Signature(SYMBOL))
+    request: In(SYMBOLS)
+    remote: In(1)
+    reply: Out(SYMBOLS)
     memory: Out(MEMORY_PORT)
-    control: Out(CONTROL_PORT)
+    runs: Out(RUNS)
+    settings: Out(SETTINGS)
+    report: In(REPORT)
+    bus_step: Out(stream.Signature(protocol.BUS_STEP))
+    bus_level: In(1)
 
     def __init__(self, target: Target, *, clock_hz: float) -> None:
-        self._address_bits = (target.memory.size_bytes // BEAT_BYTES - 1).bit_length()
-        self._identity = IDENTITY.const(
-            {
-                "version": protocol.VERSION,
-                "core": target.core.identity,
-                "memory_bytes": target.memory.size_bytes,
-                "clock_hz": round(clock_hz),
-                "name": int.from_bytes(target.name.encode()[: protocol.NAME_BYTES], "little"),
-            }
-        )
+        self._identity = Value.cast(protocol.IDENTITY.const(identity(target, clock_hz)))
         super().__init__()
+
+    def _judge(self, m: Module, header: Any, state: Any) -> _Verdict:
+        asks = {command: delay(m, header.command == command) for command in Command}
+        ordered = Cat(asks[command] for command in protocol.ORDERED).any()
+        stale = delay(m, ordered & delay(m, (header.tag + ~state.latest)[protocol.TAG_BITS - 1]))
+        new_run = delay(m, header.run != state.run)
+        too_long = delay(m, header.beats > protocol.BLOCK_BYTES // BEAT_BYTES)
+        pairs = delay(m, header.address[:2] == Page.NETWORK)
+        refused = (
+            ~Cat(asks.values()).any()
+            | asks[Command.READ] & too_long
+            | asks[Command.START] & new_run & self.runs.order.valid
+            | asks[Command.SET] & pairs & self.remote
+        )
+        asks[Command.START] &= new_run
+        return _Verdict(asks, ordered, stale, delay(m, refused))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.access = access = ByteAccess(address_bits=self._address_bits)
+        m.submodules.reader = reader = Reader(word_bits=8, buffer=READ_BUFFER_BEATS)
+        m.submodules.writer = writer = Writer(burst=BURST_BEATS)
         m.submodules.checksum = checksum = CRC.create()
-        wiring.connect(m, access.memory, wiring.flipped(self.memory))
-        request, reply, control = self.request, self.reply, self.control
-        header, state = Signal(HEADER, reset_less=True), Signal(STATE)
-        index = Signal(range(size_bytes(COUNTERS) + 1))
-        settling = Signal(SETTLE_CYCLES)
-        asks = {command: delay(m, header.command == command) for command in Command}
-        new_run = delay(m, header.run != state.run)
+        share(m, reader, writer, self.memory)
+        request, runs, order = self.request, self.runs, self.runs.order
+        header, state, report = Signal(HEADER, reset_less=True), Signal(STATE), Signal(REPORT)
+        index, settling = Signal(range(size_bytes(RECORD) + 1)), Signal(SETTLE_CYCLES)
+        obeyed, recited, last = Signal(), Signal(8), Signal()
+        asks, ordered, stale, refused = self._judge(m, header, state)
+        send, settled, end = Sender(m, self.reply), ~settling[0], request.payload.end
 
         m.d.comb += [
-            access.address.eq(header.address),
-            control.entry.eq(header.address),
-            control.counter_index.eq(index // (COUNTER_BITS // 8)),
-            checksum.start.eq(access.seek),
+            writer.address.eq(header.address),
+            writer.i.payload.eq(request.payload),
+            *assign(reader.i.payload, address=header.address, beats=header.beats),
+            self.bus_step.payload.eq(request.payload.byte),
+            runs.odd.eq(header.run[0]),
+            runs.word_index.eq(index // (COUNTER_BITS // 8)),
         ]
         m.d.sync += [
-            state.status.eq(control.status),
-            state.busy.eq(control.busy),
             settling.eq(settling >> 1),
-            checksum.data.eq(access.o.payload),
-            *(pulse.eq(0) for pulse in (checksum.valid, access.seek, control.start)),
+            checksum.data.eq(reader.o.payload),
+            self.settings.byte.eq(request.payload.byte),
+            *(pulse.eq(0) for pulse in (checksum.valid, checksum.start, self.settings.pages)),
         ]
-        with m.If(asks[Command.READ] | asks[Command.CHECKSUM]):
-            m.d.comb += access.beats.eq(header.beats)
-        with m.If(reply.ready):
-            m.d.sync += reply.valid.eq(0)
-        room, settled = ~reply.valid, ~settling[0]
-
-        def send(byte: Any, *, end: Any = 0) -> None:
-            m.d.sync += [reply.valid.eq(1), reply.payload.byte.eq(byte), reply.payload.end.eq(end)]
+        with m.If(order.ready):
+            m.d.sync += order.valid.eq(0)
 
         def go(name: str) -> None:
             m.d.sync += [index.eq(0), settling.eq(-1)]
             m.next = name
 
-        def recite(value: Value, length: int, *, then: str) -> None:
-            """Send ``length`` bytes, going round ``value`` as often as that takes."""
+        def recite(name: str, value: Value, length: int, *, then: str = "state") -> None:
+            """A state that sends ``length`` bytes, going round ``value`` as often as that takes."""
             places = (len(value) // 8 - 1).bit_length()
-            byte = delay(m, value.word_select(index[:places], 8))
-            last = delay(m, index == length - 1)
-            with m.If(room & settled):
-                send(byte)
-                m.d.sync += [index.eq(index + 1), settling.eq(-1)]
-                with m.If(last):
-                    go(then)
+            with m.State(name):
+                m.d.sync += recited.eq(value.word_select(index[:places], 8))
+                m.d.sync += last.eq(index == length - 1)
+                with m.If(send.room & settled):
+                    send(recited)
+                    m.d.sync += [index.eq(index + 1), settling.eq(-1)]
+                    with m.If(last):
+                        go(then)
+
+        def choose(choices: dict[Command, str]) -> None:
+            for command, name in choices.items():
+                with m.If(asks[command] & obeyed):
+                    m.next = name
 
         with m.FSM():
             with m.State("header"):
-                m.d.comb += request.ready.eq(room)
-                with m.If(request.valid & room):
+                m.d.comb += request.ready.eq(send.room)
+                with m.If(request.valid & send.room):
                     m.d.sync += header.eq(Cat(header.as_value()[8:], request.payload.byte))
                     m.d.sync += index.eq(index + 1)
-                    send(request.payload.byte, end=request.payload.end)
-                    with m.If(request.payload.end):
+                    send(request.payload.byte, end=end)
+                    with m.If(end):
                         m.d.sync += index.eq(0)
-                    with m.Elif(index == size_bytes(HEADER) - 1):
-                        go("decode")
-            with m.State("decode"):
-                needs_memory = Cat(asks[command] for command in NEEDS_MEMORY).any()
-                refused = ~Cat(asks.values()).any() | needs_memory & state.busy
-                with m.If(settled):
-                    m.d.sync += state.refused.eq(refused)
-                    m.next = "seek"
-            with m.State("seek"):
-                m.d.sync += access.seek.eq(~state.refused)
+                    with m.Elif(index[:4] == size_bytes(HEADER) - 1):
+                        go("judge")
+            with m.State("judge"), m.If(settled):
+                m.d.sync += [state.refused.eq(refused), state.stale.eq(stale)]
+                m.d.sync += obeyed.eq(~refused & ~stale)
+                m.next = "begin"
+            with m.State("begin"):
+                with m.If(obeyed & ordered):
+                    m.d.sync += state.latest.eq(header.tag)
+                with m.If(obeyed & asks[Command.START]):
+                    m.d.sync += [state.run.eq(header.run), order.payload.entry.eq(header.address)]
+                    m.d.sync += [order.payload.run.eq(header.run), order.valid.eq(1)]
                 go("data")
+                choose({Command.WRITE: "write", Command.PINS: "pins"})
+            with m.State("write"):
+                handshake(m, request, writer.i)
+                with m.If(request.valid & writer.i.ready & end):
+                    m.next = "sample"
+            with m.State("pins"), m.If(request.valid & send.room):
+                m.d.comb += [self.bus_step.valid.eq(~end), request.ready.eq(self.bus_step.ready)]
+                with m.If(end):
+                    m.next = "data"
+                with m.Elif(self.bus_step.ready):
+                    send(self.bus_level)
             with m.State("data"):
-                m.d.comb += access.i.payload.eq(request.payload.byte)
-                with m.If(settled):
-                    m.d.comb += request.ready.eq(access.i.ready)
-                    with m.If(request.valid & ~request.payload.end):
-                        m.d.comb += access.i.valid.eq(asks[Command.WRITE] & ~state.refused)
-                    with m.Elif(request.valid & access.i.ready):
-                        m.next = "dispatch"
-            with m.State("dispatch"):
+                m.d.comb += request.ready.eq(1)
+                with m.If(request.valid & end):
+                    m.next = "sample"
+                with m.Elif(request.valid & obeyed & asks[Command.SET]):
+                    m.d.sync += self.settings.pages.eq(1 << header.address[:2])
+            with m.State("sample"), m.If(settled):
+                m.d.sync += [state.busy.eq(runs.busy), state.finished.eq(runs.finished)]
+                m.d.sync += report.eq(self.report)
                 go("state")
-                with m.If(~state.refused):
-                    for command in Command.IDENTIFY, Command.COUNTERS, Command.READ:
-                        with m.If(asks[command]):
-                            m.next = command.name.lower()
-                    with m.If(asks[Command.CHECKSUM]):
-                        m.next = "sum"
-                    with m.If(asks[Command.START]):
-                        m.d.sync += [control.start.eq(new_run), state.run.eq(header.run)]
-            with m.State("identify"):
-                recite(Value.cast(self._identity), size_bytes(IDENTITY), then="state")
-            with m.State("counters"):
-                recite(control.counter, size_bytes(COUNTERS), then="state")
+                choose(
+                    {c: c.name.lower() for c in (Command.IDENTIFY, Command.RECORD, Command.REPORT)}
+                    | {Command.READ: "seek", Command.CHECKSUM: "seek"}
+                )
+            with m.State("seek"):
+                m.d.comb += reader.i.valid.eq(1)
+                m.d.sync += checksum.start.eq(1)
+                choose({Command.READ: "read", Command.CHECKSUM: "sum"})
             with m.State("read"):
-                m.d.comb += access.o.ready.eq(room)
-                with m.If(access.o.valid & room):
-                    send(access.o.payload)
-                with m.If(access.idle):
+                m.d.comb += reader.o.ready.eq(send.room)
+                with m.If(reader.o.valid & send.room):
+                    send(reader.o.payload)
+                with m.If(reader.idle):
                     go("state")
             with m.State("sum"):
-                m.d.comb += access.o.ready.eq(1)
-                m.d.sync += checksum.valid.eq(access.o.valid)
-                with m.If(access.idle):
+                m.d.comb += reader.o.ready.eq(1)
+                m.d.sync += checksum.valid.eq(reader.o.valid)
+                with m.If(reader.idle):
                     go("checksum")
-            with m.State("checksum"):
-                recite(checksum.crc, CRC_BYTES, then="state")
-            with m.State("state"):
-                recite(state.as_value(), size_bytes(STATE), then="end")
-            with m.State("end"), m.If(room):
-                send(0, end=1)
+            recite("identify", self._identity, size_bytes(protocol.IDENTITY))
+            recite("record", runs.word, size_bytes(RECORD))
+            recite("report", report.as_value(), size_bytes(REPORT))
+            recite("checksum", checksum.crc, protocol.CRC_BYTES)
+            recite("state", state.as_value(), size_bytes(STATE), then="end")
+            with m.State("end"), m.If(send.room):
+                send(end=1)
                 m.next = "header"
         return m

@@ -10,9 +10,10 @@ import serial
 
 from compiler.errors import HardwareError, UserError
 from compiler.job import Job, Segment, Span
-from fpga_rcnn.driver import board as driver
+from fpga_rcnn.driver import connection as driver
 from fpga_rcnn.driver.board import Board
-from fpga_rcnn.driver.link import Link, Request, encode
+from fpga_rcnn.driver.link import Link, Request
+from fpga_rcnn.driver.wires import SerialWire, encode
 from rtl.config import TARGETS
 from rtl.io.link.protocol import Command
 from rtl.isa.header import Engine
@@ -67,7 +68,7 @@ def test_a_run_gives_outputs_counters_and_both_times(port, capsys):
     outputs, counters = board.run(JOB)
     assert outputs == ANSWER
     assert 500 < counters.cycles < 2000
-    assert (counters.busy[Engine.LOAD], counters.stalled[Engine.TABLE]) == (1, 14)
+    assert [*counters.busy.values(), *counters.stalled.values()] == [*range(1, 2 * len(Engine) + 1)]
     assert "core: 0.0 ms at 100 MHz; link: " in capsys.readouterr().err
 
 
@@ -93,7 +94,7 @@ def test_the_real_bit_time():
 
 @pytest.mark.parametrize("direction", ["to_board", "from_board"])
 def test_dropped_corrupted_and_repeated_bytes_change_nothing(port, line, direction, monkeypatch):
-    monkeypatch.setattr("fpga_rcnn.driver.link.QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(SerialWire, "quiet_seconds", 0.05)
     rng, faults = random.Random(1), []
 
     def damage(byte):
@@ -127,14 +128,35 @@ def test_an_upload_cut_off_in_mid_frame_is_finished_by_the_next_host(port, line)
     assert line.sent < 10_000
 
 
-def test_memory_is_refused_while_a_program_runs_and_the_next_host_waits(port):
-    link = Link(port, patience=60)
-    start = Request(Command.START, stand_in.DAWDLES_AT // 8, run=9)
-    replies = link.exchange([start, Request(Command.READ, beats=1), Request(0x55)])
-    link.close()
-    states = [(reply.body, reply.state.busy, reply.state.refused) for reply in replies]
-    assert states == [(b"", 1, 0), (b"", 1, 1), (b"", 1, 1)]
+def test_memory_is_served_while_a_program_runs_and_the_next_host_waits(port):
+    with Board(port, patience=60).connect() as board:
+        first = board.start(stand_in.DAWDLES_AT)
+        board.write([WEIGHTS._replace(content=INPUT)])
+        assert board.read(Span(WEIGHTS.address, len(INPUT))) == INPUT
+        assert not board.has_stopped(first)
     assert run(port).outputs == ANSWER
+
+
+def test_a_second_program_waits_on_the_board_and_a_third_is_refused(port):
+    with Board(port, patience=60).connect() as board:
+        runs = board.start(stand_in.DAWDLES_AT), board.start(JOB.entry)
+        assert board.link.ask(Request(Command.START, run=77)).state.refused
+        slow, quick = (board.finish(run).cycles for run in runs)
+    assert quick < 2000 < 2**19 <= slow
+
+
+@pytest.mark.parametrize("request_", [Request(0x55), Request(Command.READ, beats=129)])
+def test_what_cannot_be_served_is_refused(port, request_):
+    with Board(port, patience=60).watch() as board:
+        reply = board.link.ask(request_)
+    assert (reply.body, reply.state.refused) == (b"", 1)
+
+
+def test_tags_wrap_round(port, monkeypatch):
+    monkeypatch.setattr("secrets.randbelow", lambda _: 0)
+    for leap in 2**31 - 9, 2**31 - 9, 2**24:
+        monkeypatch.setattr("fpga_rcnn.driver.link.LEAP", leap)
+        assert run(port, resident=(), outputs=JOB.outputs[:1]).outputs == ANSWER[:1]
 
 
 def test_a_fault_is_named_and_needs_no_reset(port):
@@ -145,14 +167,14 @@ def test_a_fault_is_named_and_needs_no_reset(port):
 
 def test_a_core_that_never_stops_is_an_error(port, monkeypatch):
     monkeypatch.setattr(driver, "MOST_CYCLES", 1000)
-    with pytest.raises(UserError, match="is stuck after"):
+    with pytest.raises(HardwareError, match="is stuck after"):
         run(port, resident=(), entry=stand_in.DAWDLES_AT)
 
 
 def test_a_core_that_freezes_is_an_error(port):
     job = dataclasses.replace(JOB, resident=(), entry=stand_in.HANGS_AT)
     Board(port, patience=60)
-    with pytest.raises(UserError, match="is stuck after 77 cycles"):
+    with pytest.raises(HardwareError, match="is stuck after 77 cycles"):
         Board(port, patience=2).run(job)
 
 
@@ -167,7 +189,7 @@ def test_a_program_for_another_core_is_refused(port):
 def test_memory_that_loses_data_is_an_error(port):
     # The upper address wraps round onto the lower.
     clash = (Segment(0, bytes(8)), Segment(32 << 20, b"overlaps"))
-    with pytest.raises(UserError, match="did not keep what was written near 0x0"):
+    with pytest.raises(HardwareError, match="did not keep what was written near 0x0"):
         run(port, resident=clash)
 
 
@@ -182,7 +204,7 @@ def test_a_silent_or_babbling_port_is_an_error(line, noise):
 
 
 def test_requests_do_not_pile_up_in_front_of_a_slow_board(line, monkeypatch):
-    monkeypatch.setattr("fpga_rcnn.driver.link.QUIET_SECONDS", 0.001)
+    monkeypatch.setattr(SerialWire, "quiet_seconds", 0.001)
     near, far = pty.openpty()
     frames = []
     line.to_board = lambda content: frames.append(content) or content

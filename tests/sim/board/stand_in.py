@@ -1,9 +1,5 @@
 """A tiny core with the real one's ports, so that a board compiles for simulation in seconds."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-
 from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
@@ -11,6 +7,7 @@ from amaranth.lib.wiring import In, Out
 from rtl.config import TARGETS
 from rtl.isa.header import Status
 from rtl.lib.ports import BURST_BEATS, CONTROL_PORT, MEMORY_PORT, transfer
+from rtl.system import Fitted
 from sim.board.emulator import Emulator
 from sim.board.top import Fpga
 
@@ -19,6 +16,7 @@ BYTES = BURST_BEATS * 8
 FAULTS_AT = 0x7F00
 HANGS_AT = 0x7E00
 DAWDLES_AT = 0x7D00
+CRAWLS_AT = 0x7C00
 
 
 def result(content):
@@ -57,6 +55,8 @@ class StandIn(wiring.Component):
                     m.d.sync += cycles.eq(77)
                 with m.Case(DAWDLES_AT // 8), m.If(cycles[19]):
                     m.next = "idle"
+                with m.Case(CRAWLS_AT // 8), m.If(cycles[23]):
+                    m.next = "idle"
                 with m.Default():
                     m.next = "ask"
             with m.State("ask"):
@@ -81,18 +81,10 @@ class StandIn(wiring.Component):
         return m
 
 
-@contextmanager
-def serving(emulator):
-    """Runs it in a thread, and gives its port. A broken SDRAM rule is raised at the end."""
-    stop = threading.Event()
-    with closing(emulator), ThreadPoolExecutor() as pool:
-        served = pool.submit(emulator.serve, stop.is_set)
-        try:
-            yield emulator.port
-        finally:
-            stop.set()
-            served.result()
+def board(**options):
+    everything = Fitted(ethernet=True, camera=True, flash=True)
+    return Emulator(Fpga.around(StandIn, TARGET, everything, clock_hz=100e6), **options)
 
 
 def emulated(**options):
-    return serving(Emulator(Fpga.around(StandIn, TARGET, clock_hz=100e6), **options))
+    return board(**options).running()

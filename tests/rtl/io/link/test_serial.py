@@ -3,9 +3,10 @@ import zlib
 
 from amaranth.sim import Simulator
 
-from fpga_rcnn.driver.link import decode, encode
-from rtl.io.link import framing
-from rtl.io.link.protocol import CRC_BYTES, ESCAPE, FLAG
+from fpga_rcnn.driver.wires import decode, encode, seal
+from rtl.io.link import frames as buffers
+from rtl.io.link import serial as framing
+from rtl.io.link.protocol import ESCAPE, FLAG
 
 AWKWARD = bytes([FLAG, ESCAPE, ESCAPE, FLAG ^ 0x20, FLAG, 0])
 
@@ -37,7 +38,7 @@ def deframe(line):
 
     run(deframer, bench)
     assert frames.pop() == b""
-    return [frame[:-CRC_BYTES] for frame in frames]
+    return frames
 
 
 def test_damage_at_any_byte_drops_that_frame_alone():
@@ -50,17 +51,19 @@ def test_damage_at_any_byte_drops_that_frame_alone():
 
 
 def test_a_frame_that_does_not_fit_is_dropped_whole(monkeypatch):
-    monkeypatch.setattr(framing, "BUFFER_BYTES", 64)
+    monkeypatch.setattr(buffers, "BUFFER_BYTES", 64)
     for length in range(46, 68):
         arrived = deframe(encode(AWKWARD) + encode(bytes(length)))
-        assert arrived == [AWKWARD, bytes(length)][: 2 if length <= 48 else 1]
+        assert arrived == [AWKWARD, bytes(length)][: 2 if length <= 52 else 1]
 
 
 def test_frames_are_what_the_host_would_send():
     rng = random.Random(0)
     escaped_crc = next(c for n in range(256) if zlib.crc32(c := bytes([n])) >> 24 == FLAG)
     contents = [AWKWARD, escaped_crc, rng.randbytes(20)]
-    symbols = [s for content in contents for s in (*({"byte": b} for b in content), {"end": 1})]
+    symbols = [
+        s for content in contents for s in (*({"byte": b} for b in seal(content)), {"end": 1})
+    ]
     framer, line = framing.Framer(), bytearray()
 
     async def bench(ctx):
