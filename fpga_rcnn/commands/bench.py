@@ -1,16 +1,21 @@
 """``fpga-rcnn bench``: cycles on the RTL beside bounds and peers, and the time that calls take."""
 
 import argparse
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from boards.registry import TARGETS, find_board
+from compiler.errors import UserError
 from fpga_rcnn.measuring.bench import vela
 from fpga_rcnn.measuring.bench.calls import GROWTH, call_times, growth
 from fpga_rcnn.measuring.bench.cycles import describe, measure, routed_clock
 from fpga_rcnn.measuring.bench.timeline import draw_timeline
-from fpga_rcnn.measuring.bench.workloads import HEADLINE, MOBILENET, OTHERS, workload
-from rtl.config import DEFAULT_TARGET, TARGETS
+from fpga_rcnn.measuring.bench.workloads import DETECTOR, HEADLINE, MOBILENET, OTHERS, workload
+from fpga_rcnn.models import SHIPPED_DETECTOR
+from fpga_rcnn.models.loading import load_detector
+from rtl.config import DEFAULT_TARGET
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help=f"time {GROWTH} times the pixels, proposals and images",
     )
+    parser.add_argument(
+        "--live", action="store_true", help="measure a detector through each link, and the camera"
+    )
+    parser.add_argument("--json", action="store_true", help="with --live, a line of JSON a path")
     parser.add_argument("--tflite", type=Path, metavar="FILE", help="run Arm's Vela on this model")
     parser.add_argument(
         "--builds",
@@ -52,6 +61,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.live:
+        return _live(args)
+    if args.json:
+        raise UserError("--json goes with --live")
     everything = not (args.networks or args.others or args.calls or args.growth)
     live = vela.estimates(args.tflite) if args.tflite else None
     rows = _rows(args, everything)
@@ -79,6 +92,29 @@ def run(args: argparse.Namespace) -> int:
     if args.growth:
         ratios = {name: f"{t:.1f}x the time, {m:.1f}x the peak memory" for name, t, m in growth()}
         _show(f"scheduling and golden, with {GROWTH} times the", ratios)
+    return 0
+
+
+def _live(args: argparse.Namespace) -> int:
+    # The emulator needs pseudo-terminals, which Windows has not.
+    from fpga_rcnn.measuring.live.paths import rates
+
+    boards = {name: find_board(name) for name in args.board or [DEFAULT_TARGET]}
+    for name in args.networks or [DETECTOR]:
+        for board_name, board in boards.items():
+            path = SHIPPED_DETECTOR if name == DETECTOR else Path(name)
+            for rate in rates(load_detector(path, board_name), board):
+                if args.json:
+                    print(json.dumps({**rate._asdict(), "board": board_name}), flush=True)
+                    continue
+                lines = {
+                    "frames a second": f"{rate.frames_per_second:.2f}, simulated",
+                    "the core alone": f"{rate.core_frames_per_second:.2f}",
+                    "method": rate.method,
+                }
+                if rate.host_seconds_per_frame:
+                    lines["this computer, a frame"] = f"{1e3 * rate.host_seconds_per_frame:.1f} ms"
+                _show(f"{name} on {board_name}, by {rate.path}", lines)
     return 0
 
 

@@ -1,13 +1,13 @@
-"""``fpga-rcnn selftest``: a board's memory, then each engine against golden."""
+"""``fpga-rcnn selftest``: a board's memory, each engine against golden, and what is plugged in."""
 
 import argparse
 from collections.abc import Iterator
 from itertools import islice
 
+from boards.registry import find_target, identified_as
 from compiler.errors import HardwareError, UserError
-from fpga_rcnn.driver import memory_test
+from fpga_rcnn.driver import memory_test, parts_test
 from fpga_rcnn.driver.board import Board
-from fpga_rcnn.driver.runner import find_target
 from rtl.config import Target
 from sim.check import DEFAULT_SEED, MODULES, cases_of, run_case
 
@@ -15,7 +15,9 @@ CASES_PER_MODULE = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("port", metavar="PORT", help="the board's serial port")
+    parser.add_argument(
+        "port", metavar="PORT", help="the board's serial port, or udp://ADDRESS:PORT"
+    )
     parser.add_argument(
         "--all-memory", action="store_true", help="test every byte, which takes two minutes"
     )
@@ -25,12 +27,15 @@ def run(args: argparse.Namespace) -> int:
     board = Board(args.port, report_times=False)
     name, _, memory_bytes, clock_hz = board.identity
     print(f"{name} on {args.port}: {clock_hz / 1e6:.4g} MHz, {memory_bytes >> 20} MB")
-    target = find_target(name)
+    target = find_target(identified_as(name))
     failed = []
     for test, failure in _results(board, target, all_memory=args.all_memory):
         print(f"{test:<16}{f'FAILED: {failure}' if failure else 'ok'}", flush=True)
         if failure:
             failed.append(test)
+    with board.connect() as connection:
+        for part, found in parts_test.parts(connection):
+            print(f"{part:<16}{found}", flush=True)
     if failed:
         raise HardwareError(f"the self-test failed: {', '.join(failed)}")
     return 0

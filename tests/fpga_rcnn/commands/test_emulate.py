@@ -1,5 +1,6 @@
 """The commands, with the real core on the emulated board."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -8,10 +9,15 @@ from contextlib import contextmanager
 import pytest
 import torch
 from torch import nn
+from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 
 import fpga_rcnn
 from fpga_rcnn.cli import main
-from fpga_rcnn.driver.board import Connection
+from fpga_rcnn.driver.connection import Connection
+from fpga_rcnn.models.faster_rcnn import NECK_CHANNELS, POOLED_CHANNELS, Pooler
+from tests import models
 
 pytestmark = pytest.mark.tools
 BOARD = "ulx3s-25f"
@@ -22,7 +28,8 @@ def emulate(*options):
     command = [sys.executable, "-m", "fpga_rcnn", "emulate", "--board", BOARD, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield process.stdout.readline().strip()
+            lines = 2 if "--ethernet" in options else 1
+            yield [process.stdout.readline().strip() for _ in range(lines)]
         finally:
             process.terminate()
     assert process.returncode == -signal.SIGTERM, "the emulator stopped by itself"
@@ -39,16 +46,24 @@ def network():
 
 
 @pytest.fixture(scope="module")
-def warm_port(network, tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "small.safetensors"
-    network.save(path)
-    with emulate("--model", str(path)) as port:
-        yield port
+def devices(network, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    network.save(path := folder / "small.safetensors")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(folder))
+        with emulate("--model", str(path), "--ethernet") as devices:
+            yield devices
+    assert not [*folder.glob("fpga-rcnn/tokens/*")]
+
+
+@pytest.fixture
+def warm_port(devices):
+    return devices[0]
 
 
 def test_a_full_upload_at_the_real_bit_time_matches_the_fast_simulator(network):
     x = torch.randn(1, 8, 12, 12)
-    with emulate("--cold") as port:
+    with emulate("--cold") as (port,):
         result = network.run(x, device=port)
     simulated = network.run(x, device="rtl")
     assert torch.equal(result.output, simulated.output)
@@ -63,10 +78,23 @@ def test_the_model_is_found_in_memory_and_every_frame_is_right(network, warm_por
     assert [len(content) for _, content in written] == [8 * 12 * 12] * 3
 
 
+def test_a_stream_over_ethernet_equals_golden_at_two_sizes(network, devices):
+    assert devices[1].startswith("udp://127.0.0.1:")
+    (name,), runner = network.graph.inputs, network.runner
+    sides = [12] * 5 + [9] * 2 + [12]
+    frames = [{name: torch.randint(256, (8, side, side), dtype=torch.uint8)} for side in sides]
+    with runner.stream(frames, devices[1]) as stream:
+        for frame, run in zip(frames, stream, strict=True):
+            runner.graph.verify(frame, run.outputs)
+    assert 2 <= stream.checked <= stream.frames == len(frames)
+
+
 def test_selftest_passes(warm_port, capsys):
     assert main(["selftest", warm_port]) == 0
     tests = [line.removesuffix("ok").strip() for line in capsys.readouterr().out.splitlines()[1:]]
-    assert {"data lines", "memory", "depthwise", "pointwise", "roi_pool", "nms"} <= {*tests}
+    assert {"data lines", "memory", "depthwise", "pointwise", "roi_pool", "nms", "ethernet"} <= {
+        *tests
+    }
 
 
 def test_selftest_says_what_failed(warm_port, capsys, monkeypatch):
@@ -77,3 +105,33 @@ def test_selftest_says_what_failed(warm_port, capsys, monkeypatch):
     assert "FAILED: wrong bits on DQ1, DQ9" in out
     assert "pointwise       FAILED: case " in out
     assert "the self-test failed: data lines, " in err
+
+
+def small_detector():
+    torch.manual_seed(0)
+    backbone = nn.Sequential(
+        nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.Conv2d(8, 8, 2, 2), nn.Conv2d(8, NECK_CHANNELS, 2, 2)
+    )
+    backbone.out_channels = NECK_CHANNELS
+    model = FasterRCNN(
+        backbone,
+        min_size=32,
+        max_size=32,
+        rpn_anchor_generator=AnchorGenerator(((16,),), ((1.0,),)),
+        rpn_post_nms_top_n_test=4,
+        box_head=TwoMLPHead(POOLED_CHANNELS * 49, 8),
+        box_predictor=FastRCNNPredictor(8, 3),
+        box_detections_per_img=4,
+    )
+    model.rpn.head.conv, model.roi_heads.box_roi_pool = nn.Identity(), Pooler()
+    return models.with_statistics(model), list(torch.rand(4, 3, 32, 32))
+
+
+def test_bench_live_gives_a_line_for_each_path_that_the_board_has(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    fpga_rcnn.compile(*small_detector(), board=BOARD).save(path := tmp_path / "small.safetensors")
+    assert main(["bench", str(path), "--live", "--json", "--board", BOARD]) == 0
+    serial, ethernet = map(json.loads, capsys.readouterr().out.splitlines())
+    assert (serial["path"], ethernet["path"]) == ("serial", "ethernet")
+    assert 0 < serial["frames_per_second"] < ethernet["frames_per_second"]
+    assert ethernet["frames_per_second"] < 1.01 * ethernet["core_frames_per_second"]
