@@ -19,6 +19,8 @@ __all__ = ["INPUT", "QuantisedNetwork", "Signature", "quantise_network"]
 
 MAX_AVERAGED = 4096
 """Pixels in one global average. A block of so many fits any core's scratchpad but the smallest."""
+MAX_ON_CHIP = 200_000
+"""A larger map would be read back from memory to be averaged, unless it is first made smaller."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,10 +65,15 @@ def quantise_network(reading: Reading, batch: torch.Tensor, target: Target) -> Q
     return QuantisedNetwork(quantised.graph, signature, quantised.errors)
 
 
+def _is_large(shape: Shape) -> bool:
+    pixels = shape.rows * shape.columns
+    return pixels > MAX_AVERAGED or (pixels > 1024 and pixels * shape.channels > MAX_ON_CHIP)
+
+
 def _staged(layer: Layer, graph: FloatGraph) -> Iterator[Layer]:
     """The mean of a large map is taken from the means of its squares of four."""
     shape = graph.shapes[layer.inputs[0]]
-    while isinstance(layer, Average) and shape.rows * shape.columns > MAX_AVERAGED:
+    while isinstance(layer, Average) and _is_large(shape):
         channels, rows, columns = shape
         shape = Shape(channels, -(-rows // 2), -(-columns // 2))
         gain = shape.rows * shape.columns / (rows * columns)

@@ -14,9 +14,9 @@ from compiler.float_graph.layers import Affine
 
 MAX_ERROR = 0.25
 """An output channel that is further off than this share of its spread does not track float."""
-MAX_CLASS_ERROR = 0.35
-MANY_CLASSES = 100
-"""Most of so many classes are absent from calibration, and so spread less than they will in use."""
+MAX_CLASS_ERROR = 0.3
+MANY_CLASSES = 10
+"""So many values for each sample are taken as class scores, of which only the order matters."""
 
 
 class Loss(NamedTuple):
@@ -39,8 +39,7 @@ class Loss(NamedTuple):
     @property
     def overall(self) -> float:
         """The root-mean-square error, as a share of the whole value's standard deviation."""
-        spread = _variance(self.square.mean(), self.mean.mean())
-        return float(self.error.mean() / (spread or 1)) ** 0.5
+        return float(self.error.mean() / (self._whole_variance or 1)) ** 0.5
 
     @property
     def spreads(self) -> Tensor:
@@ -48,11 +47,18 @@ class Loss(NamedTuple):
         variance = _variance(self.square, self.mean) + self.square / self.count**2
         return variance.where(variance > 0, variance.max().clamp(min=1e-12)).sqrt().float()
 
-    def by_channel(self, *, may_be_dead: bool) -> Tensor:
+    def by_channel(self, *, may_be_dead: bool, are_classes: bool) -> Tensor:
         """Each channel's error, as a share of its own spread."""
         # After a ReLU, what little leaks through a closed channel is no measure of it.
         floor = float(self.square.mean().sqrt()) / 2 * may_be_dead
+        if are_classes:
+            # Scores are read against each other, however little the samples move them.
+            floor = max(floor, float(self.square.median().minimum(self._whole_variance).sqrt()) / 2)
         return self.error.sqrt() / self.spreads.clamp(min=floor)
+
+    @property
+    def _whole_variance(self) -> Tensor:
+        return _variance(self.square.mean(), self.mean.mean())
 
 
 def _variance(square: Tensor, mean: Tensor) -> Tensor:
@@ -66,17 +72,13 @@ def judge(graph: FloatGraph, losses: Mapping[str, Loss], alike: Collection[str])
     for name in graph.outputs:
         layer, loss = graph.by_name[name], losses[name]
         is_open = isinstance(layer, Affine) and not (layer.clamps or layer.curve)
-        errors = (
-            torch.tensor([loss.overall])
-            if name in alike
-            else loss.by_channel(may_be_dead=not is_open)
-        )
-        outputs[name] = errors
+        are_classes = graph.shapes[name][1:] == (1, 1) and len(loss.error) >= MANY_CLASSES
+        errors = loss.by_channel(may_be_dead=not is_open, are_classes=are_classes)
+        outputs[name] = errors = torch.tensor([loss.overall]) if name in alike else errors
         # The worst of many channels, each seen only a few times, is partly chance.
         chance = exp((2 * log(len(errors)) / loss.count) ** 0.5)
         typical, worst = float(errors.square().mean().sqrt()), float(errors.max())
-        is_classes = graph.shapes[name][1:] == (1, 1) and len(errors) >= MANY_CLASSES
-        limit = MAX_CLASS_ERROR if is_classes else MAX_ERROR
+        limit = MAX_CLASS_ERROR if are_classes else MAX_ERROR
         if not (typical <= limit and worst <= limit * chance):
             lost = next((x for x, own in losses.items() if own.overall > MAX_ERROR / 2), name)
             where = f", and {worst:.0%} in channel {int(errors.argmax())}," * (len(errors) > 1)

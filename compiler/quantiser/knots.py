@@ -1,6 +1,7 @@
 """Fitting an activation function with the knots that a convolution's output stage holds."""
 
 from collections.abc import Iterable
+from math import ceil, log2
 from typing import NamedTuple
 
 import torch
@@ -12,7 +13,6 @@ from rtl.isa.operands import CURVE_SEGMENTS, CURVE_SHIFT_BITS, KNOT_BITS, RISE_B
 
 MAX_CURVE_SHIFT = (1 << CURVE_SHIFT_BITS) - 1
 _HALF = CURVE_SEGMENTS * SEGMENT // 2
-_STEPS = [2 ** (n / 2) for n in range(-24, 4)]
 
 
 class Fit(NamedTuple):
@@ -22,14 +22,23 @@ class Fit(NamedTuple):
     knots: Tensor
 
 
-def best_fit(curve: Curve, arguments: Tensor, steps: Iterable[float] = _STEPS) -> Fit:
+def best_fit(curve: Curve, arguments: Tensor, steps: Iterable[float] = ()) -> Fit:
     """Of these steps, the one that loses least on typical ``arguments``, with its knots."""
-    return min((_fit(curve, arguments, step) for step in steps), key=lambda fit: fit.error)
+    fits = (_fit(curve, arguments, step) for step in steps or _likely_steps(arguments))
+    return min(fits, key=lambda fit: fit.error)
 
 
 def best_gate_fit(curve: Curve, arguments: Tensor, unit: float) -> Fit:
     """The same for a curve that is flat at both ends, whose result counts in ``unit``."""
-    return min((_fit(curve, arguments, step, unit) for step in _STEPS), key=lambda fit: fit.error)
+    fits = (_fit(curve, arguments, 2 ** (-n / 2), unit) for n in range(13, 18))
+    return min(fits, key=lambda fit: fit.error)
+
+
+def _likely_steps(arguments: Tensor) -> list[float]:
+    """From the finest that reaches the largest argument, to one whose knots span them all."""
+    widest = float(arguments.abs().max()) or 1
+    finest = max(float(arguments.max()), widest / 100) / REACH
+    return [2 ** (n / 2) for n in range(ceil(2 * log2(finest)), ceil(2 * log2(widest / _HALF)) + 2)]
 
 
 def _fit(curve: Curve, arguments: Tensor, step: float, unit: float | None = None) -> Fit:

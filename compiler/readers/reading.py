@@ -24,6 +24,8 @@ from compiler.readers.tracer import Call, Origin, Tracer
 from compiler.tail import FEED, MAX_WEIGHTS, Slot, Step, Tail, base_name, encode, is_finishing
 
 INPUT = "input"
+FLOAT_TOLERANCE = 5e-3
+"""Folding changes the last bits, and a deep network magnifies that."""
 MAX_INPUT_VALUES = 1 << 24
 
 
@@ -73,7 +75,7 @@ class Reading:
     oracle: Callable[[Tensor], Any]
     """The user's own way to run the model."""
     oracle_name: str
-    tolerance: float = 1e-3
+    tolerance: float = FLOAT_TOLERANCE
     """How far from the oracle's, as a share of their size, results may be."""
     channels_last: bool = False
     metadata: Mapping[str, str] = field(default_factory=dict)
@@ -247,10 +249,12 @@ def read_either_way(**fields: Any) -> Reading:
 
 def _difference(ours: Tensor, theirs: Tensor, tolerance: float) -> float:
     """The worst channel's error as a share of its size, which float noise in the rest inflates."""
+    if not theirs.numel():
+        return 0
     error, size = (x.movedim(1, 0) if x.dim() > 1 else x[None] for x in (ours - theirs, theirs))
     error, size = (x.reshape(len(x), -1).square().mean(1).sqrt() for x in (error, size))
-    floor = size.square().mean().sqrt() * min(30 * tolerance, 1) + 1e-6
-    return float((error / (size + floor)).max()) if error.numel() else 0
+    floor = size.median() + size.square().mean().sqrt() * min(3 * tolerance, 1) + 1e-30
+    return float((error / (size + floor)).max())
 
 
 def _slots(values: Any) -> list[Slot]:

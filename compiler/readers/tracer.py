@@ -69,7 +69,7 @@ class Tracer(TorchDispatchMode):
             return func(*args, **kwargs)
         if len(self.calls) > MAX_CALLS:
             raise UserError(f"the model makes over {MAX_CALLS:,} calls")
-        origin = self._origin(name.removeprefix("_").removeprefix("native_"))
+        origin = self._origin(_label(name))
         self.builder.path = origin[0]
         if "out" in kwargs:
             raise UserError(f"cannot trace the model: {origin[0]} writes through out=")
@@ -112,7 +112,7 @@ class Tracer(TorchDispatchMode):
             return KERNELS[name](self.builder, sizes, *args, **kwargs)
         if is_elementwise(operator) or name == "_to_copy":
             return read_elementwise(self.builder, sizes, operator, args, kwargs)
-        raise Unsupported(*[ATTENTION] * ("attention" in name or "transformer" in name))
+        raise Unsupported(*[ATTENTION] * (_label(name) == "attention"))
 
     def _refuse(
         self, result: Tensor, sources: Sequence[Tensor], origin: tuple[str, str], why: Unsupported
@@ -155,6 +155,12 @@ class Tracer(TorchDispatchMode):
             self._twins[storage] = len(self.buffers), torch.empty(length, dtype=torch.long)
             self.buffers.append((length, str(tensor.dtype)))
         self._tags(tensor).copy_(tags.reshape(tensor.shape))
+
+
+def _label(name: str) -> str:
+    """What users call an ATen operator."""
+    is_attention = "attention" in name or "transformer" in name
+    return "attention" if is_attention else name.removeprefix("_").removeprefix("native_")
 
 
 def _in_tag_order(tags: Tensor) -> list[int]:

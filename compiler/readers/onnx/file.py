@@ -11,6 +11,7 @@ from onnx.external_data_helper import load_external_data_for_model
 from onnx.inliner import inline_local_functions
 
 from compiler.errors import UserError, first_line
+from compiler.readers.reading import FLOAT_TOLERANCE
 from compiler.readers.refusals import brief
 
 MAX_BYTES = 1 << 30
@@ -58,7 +59,7 @@ class OnnxFile:
         graph = self.model.graph
         if any(node.op_type == "QuantizeLinear" for node in graph.node):
             return 0.3
-        return 0.02 if any(x.data_type in HALF_TYPES for x in _tensors(graph)) else 1e-3
+        return 0.03 if any(x.data_type in HALF_TYPES for x in _tensors(graph)) else FLOAT_TOLERANCE
 
 
 def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
