@@ -7,9 +7,8 @@ if TYPE_CHECKING:
     from compiler.errors import HardwareError, UserError
     from fpga_rcnn import ops
     from fpga_rcnn.api import compile, load
-    from fpga_rcnn.classifying import Classification
     from fpga_rcnn.detector import Detections, Detector
-    from fpga_rcnn.network import Network, Result
+    from fpga_rcnn.network import Classification, Network, Result
 
 __all__ = [
     "Classification",

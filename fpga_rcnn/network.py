@@ -17,8 +17,8 @@ from compiler.model_file import save_model
 from compiler.network import INPUT, Signature
 from compiler.ops.table import Table
 from compiler.tail import Tail
-from fpga_rcnn.classifying import Classification, PictureInput
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
+from fpga_rcnn.images.picture_input import PictureInput
 
 NOTABLE_LOSS = 0.15
 MOST_CLIPPED = 0.5
@@ -30,6 +30,16 @@ class Result(NamedTuple):
     """What the float model returns: a float tensor, or a tuple or dict of them."""
     cycles: int | None
     """The core's count from start to done, summed over the batch; None on golden."""
+
+
+class Classification(NamedTuple):
+    """The best classes first."""
+
+    labels: list[str]
+    indices: torch.Tensor
+    scores: torch.Tensor
+    cycles: int | None
+    """The core's count from start to done; None on golden."""
 
 
 class Compiled(ABC):

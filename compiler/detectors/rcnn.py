@@ -54,7 +54,7 @@ class Rcnn:
         if POOLED in self._complaints:
             raise refusal(self._complaints)
 
-        sizes = (self.framing.channels, TRACED_SIDE, TRACED_SIDE)
+        sizes: tuple[int, ...] = (self.framing.channels, TRACED_SIDE, TRACED_SIDE)
         trunk = self._read(parts.Trunk(model), sizes, input=IMAGE)
         maps = [trunk.output_sizes[index][1:] for index in trunk.nesting[-1].values()]
         if not maps:
@@ -108,7 +108,8 @@ class Rcnn:
             self._head.graph, real, input=Given(known[POOLED], quantised), uniform=uniform
         )
         known |= head.graph.quantisation
-        detecting = parts.detecting_op(self.model, *self._head.outputs, known)
+        logits, deltas = self._head.outputs
+        detecting = parts.detecting_op(self.model, logits, deltas, known)
         graph = Graph(
             inputs=(IMAGE, IMAGE_SIZE),
             ops=(*trunk.graph.ops, proposing, pooling, *head.graph.ops, detecting),

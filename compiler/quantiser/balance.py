@@ -73,7 +73,7 @@ class Balance:
         }
         self._classes = ties.channel_classes(graph, uniform)
         self._shares = torch.zeros(1 + max(int(x.max()) for x in self._classes.values()))
-        harmless, coarsest = torch.ones_like(self._shares), {}
+        harmless, coarsest = torch.ones_like(self._shares), dict[str, float]()
         for group in ties.groups(graph.shapes, [*ties.copies(graph), *ties.residuals(graph)]):
             top = max(float(surveys[name].steps.max()) for name in group) or 1
             coarsest |= dict.fromkeys(group, top)
@@ -100,7 +100,7 @@ class Balance:
             self._raise(name, self[name].clamp(min=least).log2().ceil().exp2())
 
     def _wanted(self, name: str, sizes: Tensor) -> Tensor:
-        is_scant = name in self._graph.outputs or self._surveys[name].count < FEW_VALUES
+        is_scant = name in self._graph.outputs or self._surveys[name].elements < FEW_VALUES
         shares = (sizes * (SCANT_HEADROOM if is_scant else HEADROOM)).clamp(max=1)
         if name in (self._graph.input, *self._graph.outputs):
             return shares.where(sizes > 0, 1).clamp(min=1e-9)

@@ -130,11 +130,12 @@ class Conversion:
                 "upsample": layer.upsample,
             }
         is_depthwise = layer.depthwise and not layer.inputs[1:]
+        fields |= {} if is_depthwise else {"groups": layer.groups}
         return (Depthwise if is_depthwise else Conv)(
             **round_convolution(
                 layer, real, self.values[layer.inputs[0]], source, scales
             )._asdict(),
-            **fields | ({} if is_depthwise else {"groups": layer.groups}),
+            **fields,
             name=layer.name,
             inputs=layer.inputs,
             stride=layer.stride,

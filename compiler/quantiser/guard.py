@@ -25,7 +25,7 @@ class Loss(NamedTuple):
     error: Tensor
     square: Tensor
     mean: Tensor
-    count: int
+    elements: int
 
     @classmethod
     def of(cls, found: Iterable[Tensor], expected: Samples) -> "Loss":
@@ -44,7 +44,7 @@ class Loss(NamedTuple):
     @property
     def spreads(self) -> Tensor:
         """Each channel's standard deviation. With few values, its distance from zero counts too."""
-        variance = _variance(self.square, self.mean) + self.square / self.count**2
+        variance = _variance(self.square, self.mean) + self.square / self.elements**2
         return variance.where(variance > 0, variance.max().clamp(min=1e-12)).sqrt().float()
 
     def by_channel(self, *, may_be_dead: bool, are_classes: bool) -> Tensor:
@@ -76,7 +76,7 @@ def judge(graph: FloatGraph, losses: Mapping[str, Loss], alike: Collection[str])
         errors = loss.by_channel(may_be_dead=not is_open, are_classes=are_classes)
         outputs[name] = errors = torch.tensor([loss.overall]) if name in alike else errors
         # The worst of many channels, each seen only a few times, is partly chance.
-        chance = exp((2 * log(len(errors)) / loss.count) ** 0.5)
+        chance = exp((2 * log(len(errors)) / loss.elements) ** 0.5)
         typical, worst = float(errors.square().mean().sqrt()), float(errors.max())
         limit = MAX_CLASS_ERROR if are_classes else MAX_ERROR
         if not (typical <= limit and worst <= limit * chance):

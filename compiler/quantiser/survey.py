@@ -22,8 +22,7 @@ class Survey(NamedTuple):
 
     low: Tensor
     high: Tensor
-    count: int
-    """Of each channel's elements."""
+    elements: int
     harm: Tensor
     """The outputs' relative error if the channel is rounded to steps of one."""
     arguments: Tensor

@@ -1,68 +1,28 @@
-"""A model that has been read, and where it is cut between the core and the host."""
+"""A model that has been read, and the check of that reading against the model itself."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_leaves
 
 from compiler.errors import UserError, first_line
-from compiler.float_graph.curves import as_line, is_like_relu
-from compiler.float_graph.folding import fold
-from compiler.float_graph.graph import FloatGraph, needed
-from compiler.float_graph.layers import Activation, Convolution, Elementwise, Multiply, op_of
-from compiler.graph import Shape, as_shape, one_sample
-from compiler.ops.moves import Concat, Select
+from compiler.float_graph.layers import Convolution
+from compiler.floats import plain_floats
+from compiler.graph import Shape, as_shape
 from compiler.readers.builder import Builder, Refused
+from compiler.readers.cutting import Cut, Cutter
 from compiler.readers.refusals import refusal
-from compiler.readers.tracer import Call, Origin, Tracer
-from compiler.tail import FEED, MAX_WEIGHTS, Slot, Step, Tail, base_name, encode, is_finishing
+from compiler.readers.tracer import Origin, Tracer
 
 INPUT = "input"
 FLOAT_TOLERANCE = 5e-3
 """Folding changes the last bits, and a deep network magnifies that."""
 MAX_INPUT_VALUES = 1 << 24
-
-
-class Cut(NamedTuple):
-    graph: FloatGraph
-    """What the core runs."""
-    tail: Tail
-    """From the graph's outputs, in order, to the model's."""
-
-    def plain_outputs(self) -> tuple[tuple[str, tuple[int, ...]], ...]:
-        """Each output's value and sizes, for one sample; none if the tail does more."""
-        graph, steps = self.graph, self.tail.steps
-        if any(x.operator != FEED for x in steps) or any(
-            "slot" not in x for x in self.tail.outputs
-        ):
-            return ()
-        fed = {Slot(*step.result["slot"]).buffer: step for step in steps}
-        outputs = []
-        for slot in (Slot(*output["slot"]) for output in self.tail.outputs):
-            source = Slot(*fed[slot.buffer].result["slot"])
-            places = torch.arange(prod(source.sizes))
-            if not torch.equal(*(places.as_strided(*x[1:]).flatten() for x in (slot, source))):
-                return ()
-            outputs.append((graph.outputs[fed[slot.buffer].args[0]], one_sample(slot.sizes)))
-        return tuple(outputs)
-
-
-@contextmanager
-def plain_floats() -> Iterator[None]:
-    """Float32 with no gradients, whatever the caller has set."""
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    try:
-        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            yield
-    finally:
-        torch.set_default_dtype(before)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -92,10 +52,10 @@ class Reading:
         example = torch.rand(1, *self.sizes, generator=torch.Generator().manual_seed(0))
         place = example.movedim(-1, 1) if self.channels_last else example
         self._builder = Builder(self.input, self.shape or as_shape(place.shape[1:]), self.taken)
-        self._tracer = Tracer(self._builder, self.origin)
-        self._tracer.start(example, self.from_map(self._builder.tags(self.input)), place)
+        tracer = Tracer(self._builder, self.origin)
+        tracer.start(example, self.from_map(self._builder.tags(self.input)), place)
         try:
-            with self._tracer:
+            with tracer:
                 returned = self.model(example)
         except UserError:
             raise
@@ -105,11 +65,12 @@ class Reading:
         outputs, layout = tree_flatten(returned)
         if not outputs or not all(isinstance(output, Tensor) for output in outputs):
             raise UserError("the model must return tensors, alone or in tuples, lists and dicts")
-        self._outputs = [self._tracer.slot(output) for output in outputs]
+        cutter = Cutter(tracer, [tracer.slot(output) for output in outputs])
+        self.complaints = cutter.complaints
         self.output_sizes = [tuple(output.shape) for output in outputs]
         self.nesting = layout.unflatten(range(len(outputs)))
         """What the model returns, with each output's index in its place."""
-        self._cut = cache(self._make_cut)
+        self._cut = cache(cutter.cut)
 
     @property
     def input_shape(self) -> Shape:
@@ -135,14 +96,6 @@ class Reading:
         """The reverse, as a batch of one."""
         return (sample.movedim(0, -1) if self.channels_last else sample).reshape(1, *self.sizes)
 
-    def complaints(self, *, on_core: bool = False) -> dict[str, str]:
-        """Why each layer is unsupported, by its path. With ``on_core``, the host only moves."""
-        calls = [call for call, is_cut in self._walk(raw=False) if not is_cut]
-        stuck = [call for call in calls if (call.made if on_core else not _host_can_run(call))]
-        layers = needed([*self._builder.layers.values()], [x for call in stuck for x in call.made])
-        found = [x.complaint for x in layers if isinstance(x, Refused) and x.complaint]
-        return dict(found or [call.origin for call in stuck])
-
     def cut(self, *, raw: bool = True) -> Cut:
         """Where the host decodes, it starts from the last layers, since bytes hold logits best.
 
@@ -151,63 +104,6 @@ class Reading:
         if complaints := self.complaints():
             raise refusal(complaints)
         return self._cut(raw)
-
-    def _walk(self, raw: bool) -> list[tuple[Call, bool]]:
-        """The calls from the core's last results, which are marked, to the outputs."""
-        found = []
-        # For each buffer that is wanted: whether the host computes on it.
-        wanted = {slot.buffer: raw for slot in _slots(self._outputs)}
-        for call in reversed(self._tracer.calls):
-            if (buffer := call.step.result.buffer) not in wanted:
-                continue
-            is_cut = bool(call.feed) and call.made[0] not in self._builder.spoilt
-            if is_cut and wanted[buffer] and _host_can_run(call):
-                is_cut = not self._may_be_decoding(call.made[0])
-            found.append((call, is_cut))
-            computes = wanted.pop(buffer) if is_cut else wanted[buffer] or bool(call.made)
-            for slot in [] if is_cut else _slots(call.step[1:3]):
-                wanted[slot.buffer] = computes or wanted.get(slot.buffer, False)
-        return found[::-1]
-
-    def _may_be_decoding(self, name: str) -> bool:
-        """Whether a value follows a split or a function like a sigmoid, and not just its layer."""
-        layer = self._builder.layers.get(name)
-        if isinstance(layer, Activation):
-            line = as_line(layer.curve)
-            if not (is_like_relu(layer.curve) or (line and line.low == 0)):
-                return True
-        if isinstance(layer, Activation | Elementwise):
-            return self._may_be_decoding(layer.inputs[0])
-        return isinstance(layer, Multiply) or isinstance(op_of(layer), Select | Concat)
-
-    @plain_floats()
-    def _make_cut(self, raw: bool) -> Cut:
-        maps: list[str] = []
-        steps = []
-        for call, is_cut in self._walk(raw):
-            operator, args, kwargs, result = call.step
-            if is_cut:
-                operator, args, kwargs, result = FEED, (len(maps),), {}, call.feed
-                maps += call.made
-            options = {key: encode(value) for key, value in kwargs.items()}
-            steps.append(Step(operator, encode(args), options, encode(result)))
-        if not maps:
-            raise UserError("the model's results do not depend on its input")
-        used = sorted({step.result["slot"][0] for step in steps})
-        tail = Tail(
-            buffers=[(number, *self._tracer.buffers[number]) for number in used],
-            steps=steps,
-            outputs=encode(self._outputs),
-        )
-        # An output must be some layer's result.
-        copy = Elementwise.identity(f"{self.input}.out", self.input, self.input_shape.channels)
-        graph = FloatGraph(
-            input=self.input,
-            input_shape=self.input_shape,
-            layers=(),
-            outputs=tuple(copy.name if name == self.input else name for name in maps),
-        )
-        return Cut(fold(graph.with_layers([*self._builder.layers.values(), copy])), tail)
 
     @plain_floats()
     def verify(self, samples: Sequence[Tensor], cut: Cut | None = None) -> None:
@@ -255,18 +151,3 @@ def _difference(ours: Tensor, theirs: Tensor, tolerance: float) -> float:
     error, size = (x.reshape(len(x), -1).square().mean(1).sqrt() for x in (error, size))
     floor = size.median() + size.square().mean().sqrt() * min(3 * tolerance, 1) + 1e-30
     return float((error / (size + floor)).max())
-
-
-def _slots(values: Any) -> list[Slot]:
-    return [x for x in tree_leaves(values, lambda x: isinstance(x, Slot)) if isinstance(x, Slot)]
-
-
-def _host_can_run(call: Call) -> bool:
-    operator, args = call.step[:2]
-    if operator.endswith("]") or not hasattr(torch.ops.aten, operator.partition(".")[0]):
-        return False
-    if base_name(operator) in ("convolution", "mm", "mv"):
-        weights = [x for x in args[:2] if isinstance(x, Tensor)]
-        is_mean = len(weights) == 1 and weights[0].numel() == max(weights[0].shape)
-        return is_mean and weights[0].numel() <= MAX_WEIGHTS
-    return is_finishing(operator)

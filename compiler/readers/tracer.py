@@ -14,6 +14,7 @@ from compiler.graph import as_shape, one_sample
 from compiler.readers.builder import Builder, Refused, Scrambled, Unsupported, constant_tags
 from compiler.readers.elementwise import read_elementwise
 from compiler.readers.kernels import ATTENTION, KERNELS, Tagged
+from compiler.readers.pooling import POOLING
 from compiler.tail import MOVES, Slot, Step, base_name, is_elementwise
 
 Origin = Callable[[str], tuple[str, str]]
@@ -100,7 +101,9 @@ class Tracer(TorchDispatchMode):
             self._write(result, own)
             fills = result.numel() == len(self._twins[result.untyped_storage()][1])
             feed: Any = self.slot(result.permute(axes)) if whole and fills else None
-            step = Step(f"{operator}[{index}]" if index else operator, *slots, self.slot(result))
+            step = Step(
+                f"{operator}[{index}]" if index else operator, slots[0], slots[1], self.slot(result)
+            )
             self.calls.append(Call(step, made, feed, origin))
         return returned
 
@@ -108,8 +111,8 @@ class Tracer(TorchDispatchMode):
         name, sizes = base_name(operator), tuple(result.shape)
         if not result.numel():
             return torch.empty(sizes, dtype=torch.long)
-        if name in KERNELS:
-            return KERNELS[name](self.builder, sizes, *args, **kwargs)
+        if reader := KERNELS.get(name) or POOLING.get(name):
+            return reader(self.builder, sizes, *args, **kwargs)
         if is_elementwise(operator) or name == "_to_copy":
             return read_elementwise(self.builder, sizes, operator, args, kwargs)
         raise Unsupported(*[ATTENTION] * (_label(name) == "attention"))
@@ -167,7 +170,7 @@ def _in_tag_order(tags: Tensor) -> list[int]:
     """The axes, from the one along which tags grow fastest: channels, rows, then columns."""
 
     def growth(axis: int) -> int:
-        corner = tags.movedim(axis, 0)[(slice(2), *[0] * (tags.dim() - 1))]
+        corner = tags.as_strided(tags.shape[axis : axis + 1], (tags.stride(axis),))[:2]
         return int(corner[-1] - corner[0])
 
     return sorted(range(tags.dim()), key=growth if tags.numel() else None, reverse=True)

@@ -8,11 +8,10 @@ from pathlib import Path
 import fpga_rcnn
 from boards.registry import TARGETS
 from compiler.errors import UserError
-from fpga_rcnn.classifying import Classification
 from fpga_rcnn.commands.options import add_device
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE
 from fpga_rcnn.images.reading import list_pictures, read_image
-from fpga_rcnn.network import Network
+from fpga_rcnn.network import Classification, Network
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

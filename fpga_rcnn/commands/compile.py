@@ -14,8 +14,8 @@ from compiler.detectors.raw_heads import RAW_HEADS
 from compiler.errors import UserError
 from compiler.files import require_free
 from compiler.quantiser.calibration import MAX_SAMPLES, choose_samples
-from fpga_rcnn.classifying import PictureInput
 from fpga_rcnn.commands.options import add_force
+from fpga_rcnn.images.picture_input import PictureInput
 from fpga_rcnn.images.reading import list_pictures, read_image
 from fpga_rcnn.network import Compiled, Network
 from rtl.config import DEFAULT_TARGET
@@ -77,6 +77,7 @@ def run(args: argparse.Namespace) -> int:
     options["classes"] = _class_names(args.classes) if args.classes else None
     chosen = [pictures[index] for index in choose_samples(len(pictures))]
     print(f"compiling {args.model} with {len(chosen)} pictures", file=sys.stderr)
+    model: Compiled
     if is_file:
         if args.checkpoint:
             raise UserError("--checkpoint is for named models; an ONNX file holds its own weights")

@@ -20,7 +20,7 @@ from torchvision.transforms import v2
 
 from compiler.errors import UserError, first_line
 from compiler.preparation import Preparation
-from fpga_rcnn.classifying import PictureInput
+from fpga_rcnn.images.picture_input import PictureInput
 
 State = dict[str, torch.Tensor]
 

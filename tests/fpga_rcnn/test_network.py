@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import fpga_rcnn
 from compiler.errors import UserError
-from fpga_rcnn.calibration import as_batch
+from fpga_rcnn.compiling.calibration import as_batch
 from fpga_rcnn.driver import runner
 from tests.models import Formula, classifier
 

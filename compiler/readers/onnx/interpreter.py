@@ -10,10 +10,11 @@ from torch import Tensor
 from compiler.errors import UserError, first_line
 from compiler.readers.onnx.file import STANDARD, OnnxFile, nodes_of
 from compiler.readers.onnx.operators import OPERATORS, Node, as_tensor
+from compiler.readers.onnx.qdq import QDQ
 from compiler.readers.onnx.windows import WINDOWS
 from compiler.readers.refusals import brief
 
-_KNOWN = ChainMap(OPERATORS, WINDOWS)
+_KNOWN = ChainMap(OPERATORS, WINDOWS, QDQ)
 
 
 class Interpreter:

@@ -46,9 +46,5 @@ class Runtime:
             outputs = self._session.run(None, {file.input.name: batch.numpy().astype(kind)})
         except Exception as error:
             raise UserError(f"onnxruntime cannot run {file.path}: {first_line(error)}") from None
-        return [
-            torch.from_numpy(output)[: len(output) // file.batch or 1]
-            if file.batch > 1
-            else torch.from_numpy(output)
-            for output in outputs
-        ]
+        tensors = map(torch.from_numpy, outputs)
+        return [x.chunk(file.batch)[0] if x.dim() else x for x in tensors]

@@ -60,9 +60,10 @@ def convolution(
     weight: Tensor,
     bias: Tensor | None = None,
     group: int = 1,
+    kernel_shape: Sizes = (),
     **options: Any,
 ) -> Tensor:
-    window = Window(x, **options | {"kernel_shape": weight.shape[2:]})
+    window = Window(x, weight.shape[2:], **options)
     if window.before != window.after:
         x, window.before = functional.pad(x, window.widths), [0] * window.rank
     within_limit([n + 2 * pad for n, pad in zip(x.shape[2:], window.before, strict=True)])
@@ -85,11 +86,12 @@ def transposed_convolution(
     weight: Tensor,
     bias: Tensor | None = None,
     group: int = 1,
+    kernel_shape: Sizes = (),
     output_padding: Sizes = (),
     output_shape: Sizes = (),
     **options: Any,
 ) -> Tensor:
-    window = Window(x, **options | {"kernel_shape": weight.shape[2:]})
+    window = Window(x, weight.shape[2:], **options)
     stride, auto_pad = torch.tensor(window.stride), options.get("auto_pad", "NOTSET")
     sides, extra = torch.tensor(x.shape[2:]), torch.tensor(output_padding or [0] * window.rank)
     full = (sides - 1) * stride + torch.tensor(window.spans) + extra

@@ -1,7 +1,7 @@
-"""How a network that is no detector takes pictures, and names its results."""
+"""How a network that is no detector takes pictures."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from PIL import Image
@@ -10,16 +10,6 @@ from torchvision.transforms.v2 import functional
 
 from compiler.preparation import Preparation
 from fpga_rcnn.images.reading import as_rgb
-
-
-class Classification(NamedTuple):
-    """The best classes first."""
-
-    labels: list[str]
-    indices: torch.Tensor
-    scores: torch.Tensor
-    cycles: int | None
-    """The core's count from start to done; None on golden."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +27,7 @@ class PictureInput:
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "PictureInput":
-        return cls(**fields | {"preparation": Preparation(**fields["preparation"])})
+        return replace(cls(**fields), preparation=Preparation(**fields["preparation"]))
 
     def __call__(self, picture: Image.Image) -> torch.Tensor:
         picture = as_rgb(picture).convert("L" if self.channels == 1 else "RGB")

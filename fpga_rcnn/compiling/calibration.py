@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from compiler.errors import UserError
 from compiler.quantiser.calibration import MAX_SAMPLES, choose_samples
+from fpga_rcnn.detector import as_pictures
 from fpga_rcnn.network import as_floats
 
 MAX_TAKEN = 4 * MAX_SAMPLES
@@ -34,6 +35,12 @@ def as_batch(calibration: Any) -> torch.Tensor:
     if batch.min() == batch.max():
         raise UserError("calibration is all one value; it must be typical inputs")
     return batch
+
+
+def pictures_of(calibration: Any, channels: int = 3) -> list[torch.Tensor]:
+    if not (pictures := as_pictures(samples_of(calibration), channels)):
+        raise UserError("calibration needs at least one picture")
+    return pictures
 
 
 def samples_of(calibration: Any) -> list[Any]:
