@@ -31,7 +31,12 @@ ELSEWHERE = {"check": "sim.check", "verilog": "boards.verilog", "build": "boards
 def main(argv: Sequence[str] | None = None) -> int:
     # Names in any script must print on any console.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    args = parse(list(sys.argv[1:] if argv is None else argv))
+    return exit_status(lambda: args.run(args))
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    """Only the command that is named is imported, since torch alone takes seconds."""
     parser = argparse.ArgumentParser(
         prog="fpga-rcnn", description="An INT8 Faster R-CNN accelerator for cheap FPGA boards."
     )
@@ -42,5 +47,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = importlib.import_module(ELSEWHERE.get(name, f"fpga_rcnn.commands.{name}"))
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
-    args = parser.parse_args(arguments)
-    return exit_status(lambda: args.run(args))
+    return parser.parse_args(arguments)
