@@ -24,7 +24,7 @@ COMMANDS = {
     "verilog": "write the hardware as Verilog, for other toolchains",
     "build": "build a board's bitstream",
 }
-ELSEWHERE = {"check": "sim.check", "verilog": "boards.verilog", "build": "boards.build"}
+ELSEWHERE = {"verilog": "boards.verilog", "build": "boards.build"}
 """The modules of commands that are not in ``fpga_rcnn.commands``."""
 
 

@@ -68,7 +68,10 @@ class Conversion:
                 return [replace(layer.op, **names)]
             case Activation():
                 return [
-                    Table(**names, table=target.quantise(layer.curve(source.dequantise(BYTES))))
+                    Table(
+                        **names,
+                        table=target.quantise(layer.curve(source.dequantise(BYTES)).nan_to_num()),
+                    )
                 ]
             case Average():
                 return [GlobalAverage(**names, **zeros, gain=_ratio(source, target))]

@@ -1,6 +1,7 @@
 """What each channel holds on the calibration inputs, and how much its noise matters."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import isfinite
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from compiler.errors import UserError
 from compiler.float_graph.graph import FloatGraph, Samples
-from compiler.float_graph.layers import Affine
+from compiler.float_graph.layers import Activation, Affine, Layer, Multiply
 from compiler.quantiser.guard import Loss
 
 PROBED_SAMPLES = 4
@@ -67,16 +68,29 @@ def _arguments(layer: Affine, sources: Samples) -> Tensor:
     return torch.cat([sums[chosen], 1.5 * sums.amax()[None]])
 
 
+def _differentiable(layer: Layer) -> Layer:
+    """A curve may be any function, such as a staircase, so its slope is taken over one step."""
+    if not (isinstance(layer, Activation | Affine | Multiply) and (curve := layer.curve)):
+        return layer
+
+    def sloped(x: Tensor) -> Tensor:
+        fixed = x.detach()
+        step, y = float(fixed.abs().max()) / 255 or 1, curve(fixed)
+        return y + ((curve(fixed + step) - y) / step).nan_to_num(0, 0, 0) * (x - fixed)
+
+    return replace(layer, curve=sloped)
+
+
 def _harms(graph: FloatGraph, samples: Samples, spreads: dict[str, Tensor]) -> dict[str, Tensor]:
     """The gradient of a random sum of the outputs has, on average, the square that is wanted."""
     chance = torch.Generator().manual_seed(0)
+    layers = list(map(_differentiable, graph.layers))
     squares = {name: torch.zeros(shape.channels) for name, shape in graph.shapes.items()}
     for sample in _probed(samples):
         with torch.enable_grad():
             values = {graph.input: sample.clone().requires_grad_()}
-            for layer in graph.layers:
-                result = layer.forward(*(values[name] for name in layer.inputs))
-                values[layer.name] = result if result.requires_grad else result.requires_grad_()
+            for layer in layers:
+                values[layer.name] = layer.forward(*(values[name] for name in layer.inputs))
             outputs = [(values[name] / x.view(-1, 1, 1)).flatten() for name, x in spreads.items()]
             terms = [x @ torch.randn(len(x), generator=chance) / len(x) ** 0.5 for x in outputs]
         gradients = torch.autograd.grad(terms, [*values.values()], materialize_grads=True)

@@ -22,7 +22,7 @@ def reduction(
 ) -> Tensor:
     """The mean, sum or maximum of whole planes, or of whole rows or columns."""
     rank = x.tags.dim()
-    axes = sorted({axis % rank for axis in dim or range(rank)})
+    axes = sorted({axis % rank for axis in ([dim] if isinstance(dim, int) else dim or range(rank))})
     gathered = x.tags.movedim(axes, tuple(range(-len(axes), 0))).reshape(prod(result), 1, -1)
     if (gathered < 0).any() or not has_planes(gathered):
         raise Unsupported("it is not over rows and columns")
@@ -151,6 +151,7 @@ def bilinear(
 
 POOLING: dict[str, Callable[..., Tensor]] = {
     **{kind: partial(reduction, kind) for kind in ("mean", "sum", "amax")},
+    "max": partial(reduction, "amax"),
     "_adaptive_avg_pool2d": partial(adaptive_pool, False),
     "adaptive_max_pool2d": partial(adaptive_pool, True),
     "avg_pool2d": average_pool,

@@ -63,6 +63,8 @@ class Tracer(TorchDispatchMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if func is torch.ops.aten.index_put_.default and _is_masked_fill(*args):
+            func, args = torch.ops.aten.masked_fill_.Tensor, (args[0], args[1][0], args[2])
         operator, name = func.__name__, base_name(func.__name__)
         sources = [x for x in tree_leaves((args, kwargs)) if self._depends(x)]
         is_view = func.is_view or torch.Tag.inplace_view in func.tags or name.startswith("unsafe_")
@@ -158,6 +160,13 @@ class Tracer(TorchDispatchMode):
             self._twins[storage] = len(self.buffers), torch.empty(length, dtype=torch.long)
             self.buffers.append((length, str(tensor.dtype)))
         self._tags(tensor).copy_(tags.reshape(tensor.shape))
+
+
+def _is_masked_fill(x: Tensor, indices: Sequence[Any], value: Tensor, adds: bool = False) -> bool:
+    """Whether it is ``x[x < 0] = 0`` or the like."""
+    mask = indices[0]
+    is_mask = mask is not None and mask.dtype == torch.bool and mask.shape == x.shape
+    return is_mask and not value.dim() and not adds
 
 
 def _label(name: str) -> str:

@@ -40,6 +40,11 @@ def through_slice(y):
     return y
 
 
+def by_mask(y):
+    y[y < 0.2] = 0
+    return y
+
+
 def into_constant(y):
     out = y.new_zeros(1, 6, 7, 6)
     out[:, 1:5] += y
@@ -120,6 +125,10 @@ SUPPORTED = {
     "relu by max": (between(lambda y: torch.max(y, torch.zeros_like(y))), MAP, 2),
     "clip and float": (between(lambda y: y.float().clip(0, 6).double().float()), MAP, 2),
     "scaled before a curve": (between(lambda y: functional.silu(2 * y + 1)), MAP, 2),
+    "write by a mask": (between(by_mask), MAP, 3),
+    "staircase": (between(lambda y: y + y // 2), MAP, 3),
+    "logarithm": (between(lambda y: (y.abs() + 2).log()), MAP, 3),
+    "max over a sequence": (Formula(lambda m, x: x.max(2).values), (4, 40), 2),
     "square": (between(lambda y: y * y), MAP, 3),
     "tanh": (between(torch.tanh), MAP, 3),
     "prelu": (chain(conv(), nn.PReLU(), conv()), MAP, 2),
