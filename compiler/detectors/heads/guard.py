@@ -91,7 +91,7 @@ def judge_boxes(
     if not found.confident.any():
         print(
             f"warning: the float model scores nothing above {CONFIDENT} in those pictures; check "
-            "--mean, --std and --bgr, and calibrate on pictures that hold its objects",
+            "their preparation, and calibrate on pictures that hold its objects",
             file=sys.stderr,
         )
 
