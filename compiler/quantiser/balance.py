@@ -90,7 +90,7 @@ class Balance:
             source, gate = self._graph.by_name[name].inputs
             return self[source] * self[gate]
         if name in self._gates.values():
-            return gates.openings(self._surveys[name].high)
+            return gates.openings(self._graph.by_name[name], self._surveys[name].high)
         return self._shares[self._classes[name]]
 
     def suit_curves(self, scales: Mapping[str, float]) -> None:

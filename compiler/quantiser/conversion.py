@@ -150,7 +150,7 @@ class Conversion:
     def _curve(self, name: str, curve: Curve, scales: Tensor) -> tuple[float, dict[str, Any]]:
         """The step of the curve's argument, and the op's fields."""
         if is_gate := name in self._gates:
-            unit = gates.FINEST / gates.OPEN
+            unit = gates.finest(curve) / gates.OPEN
             fit = best_gate_fit(curve, self._surveys[name].arguments, unit)
         else:
             room = MAX_CURVE_SHIFT - round(log2(scales.max() / scales.min()))

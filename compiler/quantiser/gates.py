@@ -12,12 +12,10 @@ from torch import Tensor
 
 from compiler.float_graph.curves import varying_part
 from compiler.float_graph.graph import FloatGraph
-from compiler.float_graph.layers import Activation, Affine, Convolution, Multiply
+from compiler.float_graph.layers import Activation, Affine, Convolution, Curve, Layer, Multiply
 
 OPEN = 127
 """The byte for a channel's most open gate."""
-FINEST = 1 / 8
-"""The finest scale against the coarsest: a sigmoid's knots rise as fast as they can at this."""
 HEADROOM = 1.5
 
 
@@ -43,9 +41,15 @@ def gated(graph: FloatGraph) -> dict[str, str]:
     return {x.name: x.inputs[1] for x in graph.layers if isinstance(x, Multiply) and not x.curve}
 
 
-def openings(peaks: Tensor) -> Tensor:
+def finest(curve: Curve) -> float:
+    """The finest scale against the coarsest. Knots that span a sigmoid rise too fast for a 16th."""
+    return 1 / 16 if max(map(abs, varying_part(curve))) <= 4 else 1 / 8
+
+
+def openings(gate: Layer, peaks: Tensor) -> Tensor:
     """How far each channel's gate can open, from the most that calibration saw."""
-    return (peaks * HEADROOM).clamp(FINEST, 1).log2().ceil().exp2()
+    assert isinstance(gate, Affine) and gate.curve
+    return (peaks * HEADROOM).clamp(finest(gate.curve), 1).log2().ceil().exp2()
 
 
 def _is_free(layer: Multiply, graph: FloatGraph) -> bool:
