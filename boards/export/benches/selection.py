@@ -26,7 +26,7 @@ def input_shapes(case: Case) -> dict[str, Shape]:
 
 
 def samples_by_kind(module: str, target: Target) -> list[list[Sample]]:
-    """For each kind of op that ends a case, curved or not: the first small cases, or else the smallest."""
+    """For each kind of last op, curved or not: the first small cases, or else the smallest."""
     kinds = defaultdict(list)
     for case in cases_of(module, target, DEFAULT_SEED):
         network = Network(case.graph, input_shapes(case), target.core)

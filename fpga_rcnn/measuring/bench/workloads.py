@@ -134,6 +134,8 @@ def untrained(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
     torch.manual_seed(0)
     model = timm.create_model(architecture)
     batch = torch.randn(CALIBRATION_INPUTS, 3, *(size or (224, 224)))
+    # Noise alone averages to the same everywhere, which would leave a classifier only its errors.
+    batch += 2 * torch.randn(CALIBRATION_INPUTS, 3, 1, 1)
     return _settled(model, batch), batch
 
 
