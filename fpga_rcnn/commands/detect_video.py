@@ -104,7 +104,7 @@ def _reporting(
         if frames:
             say(args, f"{path}: {frames} frames; {kind}: {summary(totals)}")
         if frames and video.checked and not isinstance(sys.exception(), HardwareError):
-            checked = f"{video.checked} of its {video.runs} runs that were checked"
-            say(args, f"  the {core_of(args)} equals golden bit for bit on the {checked}")
+            checked = f"{video.checked} of {video.runs} runs were checked"
+            say(args, f"  the {core_of(args)} equals golden bit for bit: {checked}")
         if frames and saved:
             say(args, f"  wrote {saved}")

@@ -51,8 +51,8 @@ class Tracker:
             given = self._as_input(boxes, confidence=scores, class_id=rows)
             followed = self._trackers[name].update(given, timestamp=time)
             for _, _, _, row, track, _ in followed:
-                if row is not None and track is not None and track >= 0:
-                    ids[int(row)] = self._ids[name, track]
+                if row is not None and track is not None and int(track) >= 0:
+                    ids[int(row)] = self._ids[name, int(track)]
         alive = {(name, x.tracker_id) for name, kind in self._trackers.items() for x in kind.tracks}
         for key in self._ids.keys() - alive:
             del self._ids[key]
