@@ -57,7 +57,10 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"--boxes takes a number of frames from 1 up, not {args.boxes}")
     device = Board(args.device)
     name = args.board or identified_as(device.identity.name)
-    show = LiveShow(load_detector(args.model, name), args.threshold)
+    detector = load_detector(args.model, name)
+    if detector.tile:
+        print("warning: this model expects tiles, and is given whole frames", file=sys.stderr)
+    show = LiveShow(detector, args.threshold)
     with device.watch() as board:
         board.require(show.staging.target)
         if not board.report().has_camera:

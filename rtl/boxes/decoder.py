@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -34,7 +34,8 @@ class Decoder(wiring.Component):
     classes share one decoding.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, gathers: bool) -> None:
+        self._gathers = gathers
         super().__init__(
             {
                 "start": In(1),
@@ -70,7 +71,12 @@ class Decoder(wiring.Component):
         gathering, cells = self.gathering, self.cells
         unlabelled = delay(m, (self.source == Source.RPN) & ~gathering)
         anchored = delay(m, (self.source == Source.RPN) | gathering)
-        binned = delay(m, gathering & cells.bins.any())
+
+        def if_gathering(condition: Value) -> Value:
+            # Yosys stumbles over the initial value of a register whose input is tied to zero.
+            return delay(m, gathering & condition) if self._gathers else Const(0)
+
+        binned = if_gathering(cells.bins.any())
         exhausted = delay(m, Mux(gathering, ~self.more, taken == self.count))
         decoded, repeated = Signal(), Signal()
         awaiting_box, awaiting_deltas = Signal(), Signal()
@@ -90,7 +96,7 @@ class Decoder(wiring.Component):
             transform.factors.eq(self.factors),
             transform.stride[0].eq(Mux(gathering, cells.grid.stride_x, 0)),
             transform.stride[1].eq(Mux(gathering, cells.grid.stride_y, 0)),
-            transform.moves_by_stride.eq(delay(m, gathering & cells.moves_by_stride)),
+            transform.moves_by_stride.eq(if_gathering(cells.moves_by_stride)),
             self.bins_first.address.eq(candidate.deltas),
             self.bins_first.lane.eq(cells.deltas.lane),
             self.o.payload.box.eq(transform.box),

@@ -35,7 +35,7 @@ class BoxEngine(wiring.Component):
         m.submodules.scanner = scanner = Scanner(lanes=self._lanes)
         m.submodules.sorter = sorter = Sorter()
         m.submodules.generator = generator = AnchorGenerator()
-        m.submodules.decoder = decoder = Decoder()
+        m.submodules.decoder = decoder = Decoder(gathers=self._general_layers)
         m.submodules.suppressor = suppressor = Suppressor()
         m.submodules.writes = writes = Skid(write_layout(self._lanes))
         wiring.connect(m, decoder.o, suppressor.i)
