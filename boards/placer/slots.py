@@ -10,6 +10,9 @@ from boards.placer.netlist import FLIP_FLOP, RAM_WRITER, SLOTS, Cells, Groups, N
 from compiler.errors import UserError
 
 FREE, NO_SLOT = -1, -2
+COMPANY_TILES = 50, 200, 1000
+"""A tile's flip-flops share one reset, so on a nearly full chip those with rare resets must keep
+together. Each further try looks through so many tiles for one that already has the same reset."""
 
 
 class Layout(NamedTuple):
@@ -29,28 +32,43 @@ def legalise(netlist: Netlist, chip: Chip, wanted: np.ndarray) -> Layout:
     occupant = np.full((*logic.shape, 2, SLOTS), NO_SLOT, dtype=np.int32)
     occupant[logic] = FREE
     place = np.pad(np.rint(wanted).astype(np.int64), ((0, 0), (0, 1)))
-    layout = Layout(cells, groups, occupant, place)
 
     reach = max(chip.logic.shape)
     steps = np.mgrid[-reach:reach, -reach:reach].reshape(2, -1).T
     steps = steps[np.argsort(np.square(steps).sum(axis=1), kind="stable")]
-    last = groups.start[1:] - 1
+    last, ff = groups.start[1:] - 1, cells.kind == FLIP_FLOP
     # A flip-flop with a rare reset needs a tile that no other has taken.
-    rarity = (cells.kind[last] == FLIP_FLOP) / np.bincount(cells.reset)[cells.reset[last]]
-    order = np.lexsort((-rarity, -np.diff(groups.start) * groups.rigid))
-    if not _settle_all(layout, order[groups.in_fabric[order]], steps, *chip.logic.shape):
-        raise UserError("the design does not fit the chip's logic tiles")
-    return layout
+    rarity = ff[last] / np.bincount(cells.reset)[cells.reset[last]]
+    sizes = np.diff(groups.start)
+    loose = np.lexsort((-rarity, -sizes * groups.rigid))
+    tight = np.lexsort((cells.enable[last], -sizes, -rarity, -sizes * groups.rigid))
+    for order, company in (loose, 0), *((tight, tiles) for tiles in COMPANY_TILES):
+        layout = Layout(cells, groups, occupant.copy(), place.copy())
+        wanting = company * (cells.reset[last] != np.bincount(cells.reset[ff]).argmax()) * ff[last]
+        if _settle_all(layout, order[groups.in_fabric[order]], steps, wanting, *chip.logic.shape):
+            return layout
+    raise UserError("the design does not fit the chip's logic tiles")
 
 
 @njit
 def _settle_all(
-    layout: Layout, order: np.ndarray, steps: np.ndarray, width: int, height: int
+    layout: Layout,
+    order: np.ndarray,
+    steps: np.ndarray,
+    company: np.ndarray,
+    width: int,
+    height: int,
 ) -> bool:
     for group in order:
-        for dx, dy in steps:
+        reset, sociable = layout.cells.reset[layout.groups.start[group + 1] - 1], company[group]
+        for n in range(-sociable, len(steps)):
+            dx, dy = steps[n + sociable * (n < 0)]
             x, y = layout.place[group, 0] + dx, layout.place[group, 1] + dy
-            if 0 <= x < width and 0 <= y < height and settle(layout, group, x, y):
+            suits = 0 <= x < width and 0 <= y < height
+            if suits and n < 0:
+                other = layout.occupant[x, y, FLIP_FLOP].max()
+                suits = other >= 0 and layout.cells.reset[other] == reset
+            if suits and settle(layout, group, x, y):
                 break
         else:
             return False

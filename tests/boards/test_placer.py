@@ -13,6 +13,7 @@ from amaranth.hdl import Module
 from boards import flow, placer
 from boards.placer.chip import BLOCK_RAM, DSP, Chip
 from boards.placer.netlist import Arcs, Netlist
+from boards.placer.slots import legalise
 from boards.placer.timing import Timing
 from boards.placer.wires import branches
 from boards.registry import find_board
@@ -109,6 +110,17 @@ def test_a_mesh_is_unfolded(placed):
 
 def test_the_seed_decides_the_placement(placed):
     assert sites(mesh(), 1) == placed != sites(mesh(), 2)
+
+
+def test_flip_flops_with_scattered_resets_fill_a_chip_to_the_last_slot():
+    resets = [2] * 96 + [3, 4, 5, 6] * 8
+    cells = {
+        str(n): cell("TRELLIS_FF", {"LSR": r, "M": 10}, {"Q": 10 + n}) for n, r in enumerate(resets)
+    }
+    wanted = np.random.default_rng(0).uniform(0, 3, (len(resets), 2))
+    layout = legalise(Netlist({"cells": cells}), Chip(np.ones((4, 4), bool), {}), wanted)
+    assert len({*map(tuple, layout.place)}) == len(resets)
+    assert len({(x, y, r) for (x, y, _), r in zip(layout.place, resets, strict=True)}) == 16
 
 
 def test_too_many_multipliers_are_named():
