@@ -5,10 +5,10 @@ own, so one graph serves every input size and every board.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 
@@ -78,6 +78,26 @@ class Op(ABC):
     @abstractmethod
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
         """The result that the hardware must give, bit for bit."""
+
+
+class _Node(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def inputs(self) -> tuple[str, ...]: ...
+
+
+Node = TypeVar("Node", bound=_Node)
+
+
+def needed(nodes: Sequence[Node], outputs: Iterable[str]) -> list[Node]:
+    """Those layers, ops or steps that the outputs depend on."""
+    names = set(outputs)
+    for node in reversed(nodes):
+        if node.name in names:
+            names.update(node.inputs)
+    return [node for node in nodes if node.name in names]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -8,11 +8,12 @@ import torch
 
 from compiler.float_graph.graph import FloatGraph
 from compiler.float_graph.layers import Average, Convolution, Layer
+from compiler.floats import plain_floats
 from compiler.graph import Graph, Shape
 from compiler.quantiser import quantise
 from compiler.quantiser.calibration import choose_samples
 from compiler.quantiser.fitting import check_fits
-from compiler.readers.reading import INPUT, Reading, plain_floats
+from compiler.readers.reading import INPUT, Reading
 from rtl.config import Target
 
 __all__ = ["INPUT", "QuantisedNetwork", "Signature", "quantise_network"]

@@ -10,9 +10,9 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.ssd import SSD
 
 from compiler.errors import HardwareError, UserError
+from compiler.floats import plain_floats
 from compiler.model_file import load_model
 from compiler.readers.module import unwrapped
-from compiler.readers.reading import plain_floats
 from fpga_rcnn.compiling.options import as_options, without_background
 from fpga_rcnn.compiling.source import Source
 from fpga_rcnn.compiling.torchvision_detectors import compile_rcnn, compile_ssd

@@ -21,13 +21,14 @@ from compiler.detectors.prepared import Prepared
 from compiler.detectors.raw_heads import described
 from compiler.errors import UserError
 from compiler.float_graph.graph import FloatGraph
+from compiler.floats import plain_floats
 from compiler.graph import Graph
 from compiler.ops.boxes import MAX_CLASSES
 from compiler.preparation import Preparation
 from compiler.quantiser import quantise
 from compiler.quantiser.calibration import choose_samples
 from compiler.quantiser.fitting import check_fits
-from compiler.readers.reading import Reading, plain_floats
+from compiler.readers.reading import Reading
 from rtl.config import Target
 from rtl.isa.boxes import Scoring
 

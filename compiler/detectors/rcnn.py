@@ -17,13 +17,13 @@ from compiler.detectors.rcnn_parts import DETECTIONS, POOLED, PROPOSALS
 from compiler.detectors.rcnn_twin import require_stock
 from compiler.errors import UserError
 from compiler.float_graph.graph import FloatGraph, Samples, apply
+from compiler.floats import plain_floats
 from compiler.graph import Graph, Shape
 from compiler.ops.pool import RoiOp
 from compiler.quantiser import Given, Quantised, quantise
 from compiler.quantiser.calibration import choose_samples
 from compiler.quantiser.fitting import check_fits
 from compiler.readers import Reading, for_inference, read_module
-from compiler.readers.reading import plain_floats
 from compiler.readers.refusals import refusal
 from rtl.config import Target
 

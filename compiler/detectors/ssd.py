@@ -17,9 +17,9 @@ from compiler.detectors.heads.tables import Rules
 from compiler.detectors.one_stage import VERIFIED_PICTURES, CompiledDetector, Options, compile_head
 from compiler.errors import UserError, first_line
 from compiler.float_graph.graph import FloatGraph
+from compiler.floats import plain_floats
 from compiler.preparation import Preparation
 from compiler.readers import for_inference, read_module
-from compiler.readers.reading import plain_floats
 from rtl.config import Target
 
 COMPARED_BOXES = 20

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from compiler.float_graph.layers import Convolution, Layer
-from compiler.graph import Shape
+from compiler.graph import Shape, needed
 
 Samples = list[Tensor]
 """One value over all calibration samples, which may differ in size."""
@@ -80,14 +80,6 @@ class FloatGraph:
         """The outputs for one sample."""
         *_, (_, values) = self.evaluate([sample])
         return [values[name][0] for name in self.outputs]
-
-
-def needed(layers: Sequence[Layer], outputs: Collection[str]) -> list[Layer]:
-    names = set(outputs)
-    for layer in reversed(layers):
-        if layer.name in names:
-            names.update(layer.inputs)
-    return [layer for layer in layers if layer.name in names]
 
 
 def apply(

@@ -1,21 +1,17 @@
 """A graph at one input size on one core, as a list of steps."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Mapping
 
-from compiler.graph import Graph, Op, Shape
+from compiler.graph import Graph, Shape, needed
 from compiler.lowering import heads
 from compiler.lowering.builder import Builder
-from compiler.lowering.step import Step
 from rtl.config import CoreConfig
-
-T = TypeVar("T", Op, Step)
 
 
 class Network:
     def __init__(self, graph: Graph, input_shapes: Mapping[str, Shape], core: CoreConfig) -> None:
         graph = heads.by_level(graph)
-        ops = _needed(graph.ops, graph.outputs)
+        ops = needed(graph.ops, graph.outputs)
         built = Builder(graph.inputs, graph.shapes(input_shapes), core)
         for op in ops:
             built.lower(op)
@@ -30,7 +26,7 @@ class Network:
         """The value that holds each of the graph's outputs."""
         self.ends = {name: self._size(name) for name in (*self.inputs, *self.outputs)}
         """The bytes of each value that the host writes or reads."""
-        self.steps = _needed(built.steps, self.outputs)
+        self.steps = needed(built.steps, self.outputs)
         self.readers: dict[str, list[int]] = {name: [] for name in self.layouts}
         """For each value, the index of a step for each time that it is read."""
         for index, step in enumerate(self.steps):
@@ -40,11 +36,3 @@ class Network:
     def _size(self, name: str) -> int:
         picture = self.pictures.get(name)
         return picture.size if picture else self.layouts[name].words * self.core.lanes
-
-
-def _needed(items: Sequence[T], outputs: Sequence[str]) -> list[T]:
-    needed = set(outputs)
-    for item in reversed(items):
-        if item.name in needed:
-            needed.update(item.inputs)
-    return [item for item in items if item.name in needed]

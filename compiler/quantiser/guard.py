@@ -25,7 +25,8 @@ class Loss(NamedTuple):
     error: Tensor
     square: Tensor
     mean: Tensor
-    elements: int
+    draws: int
+    """About how many of a channel's values are independent: a few in each sample."""
 
     @classmethod
     def of(cls, found: Iterable[Tensor], expected: Samples) -> "Loss":
@@ -34,7 +35,7 @@ class Loss(NamedTuple):
             sums += torch.stack([z.sum((1, 2)) for z in ((x - y).square_(), y.square(), y)])
         count = sum(sample[0].numel() for sample in expected)
         error, square, mean = sums / count
-        return cls(error, square, mean, count)
+        return cls(error, square, mean, min(count, 4 * len(expected)))
 
     @property
     def overall(self) -> float:
@@ -44,7 +45,7 @@ class Loss(NamedTuple):
     @property
     def spreads(self) -> Tensor:
         """Each channel's standard deviation. With few values, its distance from zero counts too."""
-        variance = _variance(self.square, self.mean) + self.square / self.elements**2
+        variance = _variance(self.square, self.mean) + self.square / self.draws**2
         return variance.where(variance > 0, variance.max().clamp(min=1e-12)).sqrt().float()
 
     def by_channel(self, *, may_be_dead: bool, are_classes: bool) -> Tensor:
@@ -76,7 +77,7 @@ def judge(graph: FloatGraph, losses: Mapping[str, Loss], alike: Collection[str])
         errors = loss.by_channel(may_be_dead=not is_open, are_classes=are_classes)
         outputs[name] = errors = torch.tensor([loss.overall]) if name in alike else errors
         # The worst of many channels, each seen only a few times, is partly chance.
-        chance = exp((2 * log(len(errors)) / loss.elements) ** 0.5)
+        chance = exp((2 * log(len(errors)) / loss.draws) ** 0.5)
         typical, worst = float(errors.square().mean().sqrt()), float(errors.max())
         limit = MAX_CLASS_ERROR if are_classes else MAX_ERROR
         if not (typical <= limit and worst <= limit * chance):

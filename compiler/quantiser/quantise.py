@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from compiler.float_graph.graph import FloatGraph, Samples, keep_only
+from compiler.floats import plain_floats
 from compiler.graph import Graph, Quantisation
 from compiler.preparation import Preparation
 from compiler.quantiser import gates
@@ -15,7 +16,6 @@ from compiler.quantiser.conversion import BYTES, Conversion
 from compiler.quantiser.guard import Loss, judge
 from compiler.quantiser.pixels import read_pixels, read_through_convolution
 from compiler.quantiser.survey import survey
-from compiler.readers.reading import plain_floats
 
 PROGRESS = "quantising: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 

@@ -11,10 +11,10 @@ from torch.utils._pytree import tree_leaves
 from compiler.errors import UserError
 from compiler.float_graph.curves import as_line, is_like_relu
 from compiler.float_graph.folding import fold
-from compiler.float_graph.graph import FloatGraph, needed
+from compiler.float_graph.graph import FloatGraph
 from compiler.float_graph.layers import Activation, Elementwise, Multiply, op_of
 from compiler.floats import plain_floats
-from compiler.graph import one_sample
+from compiler.graph import needed, one_sample
 from compiler.ops.moves import Concat, Select
 from compiler.readers.builder import Refused
 from compiler.readers.tracer import Call, Tracer

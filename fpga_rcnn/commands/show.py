@@ -4,13 +4,14 @@ import argparse
 import io
 from pathlib import Path
 
+from boards.registry import TARGETS
 from compiler.errors import UserError
 from compiler.files import write_atomically
 from fpga_rcnn.commands.options import add_device
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE
 from fpga_rcnn.images.reading import read_image, sample_photo
 from fpga_rcnn.images.show import anchors, bins
-from rtl.config import DEFAULT_TARGET, TARGETS
+from rtl.config import DEFAULT_TARGET
 
 SUBJECTS = {"anchors": anchors, "bins": bins}
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf")

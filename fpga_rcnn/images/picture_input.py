@@ -48,4 +48,5 @@ class PictureInput:
     def __str__(self) -> str:
         (height, width), (rows, columns) = self.covered, self.size
         fitted = f"{'stretched to' if self.stretch else 'scaled to cover'} {width}x{height}"
-        return f"pictures are {fitted} and cut to {columns}x{rows}; {self.preparation}"
+        cut = f" and cut to {columns}x{rows}" * (not self.stretch or self.size != self.covered)
+        return f"pictures are {fitted}{cut}; {self.preparation}"
