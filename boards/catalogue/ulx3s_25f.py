@@ -3,7 +3,7 @@
 from amaranth_boards.ulx3s import ULX3S_25F_Platform
 
 from boards.board import BoardDefinition
-from boards.wiring import ULX3S_ESP32_ENABLE, ULX3S_ETHERNET
+from boards.wiring import ULX3S_ESP32_ENABLE
 from rtl.config import TARGETS
 
 BOARD = BoardDefinition(
@@ -13,5 +13,4 @@ BOARD = BoardDefinition(
     seed=1,
     loader_name="ulx3s",
     held_low=ULX3S_ESP32_ENABLE,
-    ethernet=ULX3S_ETHERNET,
 )

@@ -3,7 +3,7 @@
 from amaranth_boards.ulx3s import ULX3S_45F_Platform
 
 from boards.board import BoardDefinition
-from boards.wiring import ULX3S_CAMERA, ULX3S_ESP32_ENABLE, ULX3S_ETHERNET
+from boards.wiring import ULX3S_ESP32_ENABLE, ULX3S_ETHERNET
 from rtl.config import TARGETS
 
 BOARD = BoardDefinition(
@@ -14,6 +14,4 @@ BOARD = BoardDefinition(
     loader_name="ulx3s",
     held_low=ULX3S_ESP32_ENABLE,
     ethernet=ULX3S_ETHERNET,
-    camera=ULX3S_CAMERA,
-    flash=True,
 )

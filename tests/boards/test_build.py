@@ -63,7 +63,7 @@ def test_an_unchanged_design_runs_nothing_again(tools, checks, tmp_path):
     assert (tmp_path / "b/top.bit").read_text() == "ecppack"
     report = json.loads((tmp_path / "b/report.json").read_text())
     assert (report["board"], report["fmax_mhz"]) == ("ulx3s-25f", 200)
-    assert report["clocks"]["ethernet"] == {"clock_mhz": 50, "fmax_mhz": 60}
+    assert report["clocks"] == {"core": {"clock_mhz": 100, "fmax_mhz": 200}}
 
 
 def test_changed_sources_are_checked_again(tools, checks, tmp_path, monkeypatch):
@@ -74,7 +74,7 @@ def test_changed_sources_are_checked_again(tools, checks, tmp_path, monkeypatch)
 
 
 def test_a_fault_in_any_clock_leaves_no_bitstream_not_even_an_old_one(tools, tmp_path, capsys):
-    main(tmp_path / "out", "--board", "ulx3s-45f")
+    main(tmp_path / "out", "--board", "ulx3s-85f")
     for seed, message in {
         2: "timing failed: 50.00 MHz, not 100, for the core",
         3: "timing failed: 120.00 MHz, not 125, for the display",
@@ -82,7 +82,7 @@ def test_a_fault_in_any_clock_leaves_no_bitstream_not_even_an_old_one(tools, tmp
         5: "timed no clock of 50 MHz",
         6: "timing failed: a hold time",
     }.items():
-        assert main(tmp_path / "out", "--board", "ulx3s-45f", "--seed", str(seed)) == 1
+        assert main(tmp_path / "out", "--board", "ulx3s-85f", "--seed", str(seed)) == 1
         assert not [*(tmp_path / "out").iterdir()]
         assert message in capsys.readouterr().err
     assert tools.count("ecppack") == 1
@@ -107,7 +107,7 @@ def test_the_esp32_is_held_off_and_male_headers_swap_each_pair(tools):
         constraints = (flow.synthesise_core(board) / "top.lpf").read_text()
         return dict(re.findall(r'LOCATE COMP "(.+)" SITE "(.+)"', constraints))
 
-    board = find_board("ulx3s-25f")
+    board = find_board("ulx3s-45f")
     female, male = balls(board), balls(build.with_male_headers(board))
     assert {"F1", "J5"} <= {*female.values()} == {*male.values()} - {"A2"} | {"B1"}
     assert (female["ethernet_0__clk__io"], male["ethernet_0__clk__io"]) == ("F3", "G3")
@@ -150,5 +150,5 @@ def test_everything_round_the_core_is_small_and_fast(tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())
     used = {cell: use["used"] for cell, use in report["resources"].items()}
     assert report["fmax_mhz"] >= 115
-    assert used["TRELLIS_COMB"] < 4800
-    assert used["DP16KD"] == 3
+    assert used["TRELLIS_COMB"] < 3600
+    assert used["DP16KD"] == 1

@@ -44,7 +44,7 @@ def test_a_program_on_every_engine_equals_golden():
     smallest = find_board("ulx3s-25f")
     core = dataclasses.replace(smallest.target.core, general_layers=True)
     target = dataclasses.replace(smallest.target, core=core)
-    board = dataclasses.replace(smallest, target=target, ethernet=None)
+    board = dataclasses.replace(smallest, target=target)
     graph, inputs = every_engine()
     program = assemble(graph, {name: Shape(*x.shape) for name, x in inputs.items()}, target)
     job = program.job(inputs)

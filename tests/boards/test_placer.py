@@ -1,5 +1,4 @@
 import copy
-import dataclasses
 import json
 import random
 import re
@@ -169,7 +168,7 @@ class WithMultiplier(StandIn):
 def test_a_design_read_back_is_configured_as_in_one_run_of_nextpnr(tmp_path, monkeypatch):
     """With nextpnr's own sites, nothing but the routing may differ: no tie-off, no mode."""
     monkeypatch.setattr(flow, "BUILDS", tmp_path)
-    board = dataclasses.replace(find_board("ulx3s-25f"), ethernet=None)
+    board = find_board("ulx3s-25f")
     folder = flow.synthesise(board, WithMultiplier())
     direct = "--json", flow.NETLIST, "--lpf", "top.lpf", "--textcfg", "one.config"
     options = *flow.chip_options(board), *direct, "--write", "one.json"

@@ -20,7 +20,7 @@ from fpga_rcnn.models.faster_rcnn import NECK_CHANNELS, POOLED_CHANNELS, Pooler
 from tests import models
 
 pytestmark = pytest.mark.tools
-BOARD = "ulx3s-25f"
+BOARD = "ulx3s-45f"
 
 
 @contextmanager
