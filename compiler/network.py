@@ -13,10 +13,8 @@ from compiler.graph import Graph, Shape
 from compiler.quantiser import quantise
 from compiler.quantiser.calibration import choose_samples
 from compiler.quantiser.fitting import check_fits
-from compiler.readers.reading import INPUT, Reading
+from compiler.readers.reading import Reading
 from rtl.config import Target
-
-__all__ = ["INPUT", "QuantisedNetwork", "Signature", "quantise_network"]
 
 MAX_AVERAGED = 4096
 """Pixels in one global average. A block of so many fits any core's scratchpad but the smallest."""

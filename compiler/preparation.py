@@ -1,6 +1,6 @@
 """How a picture's bytes become the numbers that a model takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import isfinite
 
@@ -24,6 +24,11 @@ class Preparation:
     def __post_init__(self) -> None:
         if not all(map(isfinite, (*self.mean, *self.std))) or min(self.std, default=0) <= 0:
             raise UserError("--mean must be finite, and --std above 0")
+
+    @classmethod
+    def from_shares(cls, mean: Iterable[float], std: Iterable[float]) -> "Preparation":
+        """From values for pixels of 0 to 1, as torchvision and timm state them."""
+        return cls([255 * float(x) for x in mean], [255 * float(x) for x in std])
 
     def __str__(self) -> str:
         mean, std = (" ".join(f"{x:g}" for x in values) for values in (self.mean, self.std))

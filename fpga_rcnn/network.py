@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +15,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 from compiler.errors import UserError
 from compiler.graph import Graph, Quantisation, Shape, as_shape, one_sample
 from compiler.model_file import save_model
-from compiler.network import INPUT, Signature
+from compiler.network import Signature
 from compiler.ops.table import Table
+from compiler.readers.reading import INPUT
 from compiler.tail import Tail
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
 from fpga_rcnn.images.picture_input import PictureInput
@@ -74,7 +76,7 @@ class Compiled(ABC):
 class Network(Compiled):
     kind = "network"
 
-    @property
+    @cached_property
     def _signature(self) -> Signature:
         return Signature(
             **{k: v for k, v in self._interface.items() if k in Signature.__annotations__}
@@ -109,7 +111,7 @@ class Network(Compiled):
             outputs = [output[0] for output in outputs]
         return Result(tree_map(outputs.__getitem__, self._signature.nesting), total_cycles(runs))
 
-    @property
+    @cached_property
     def is_classifier(self) -> bool:
         """Whether it gives one list of scores."""
         blank = {x: torch.zeros(sizes, dtype=torch.uint8) for x, sizes in self._map_shapes.items()}

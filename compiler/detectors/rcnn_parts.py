@@ -85,8 +85,8 @@ def preparation(model: FasterRCNN) -> Preparation:
     first = next((x for x in model.backbone.modules() if isinstance(x, nn.Conv2d)), None)
     given = model.transform.image_mean, model.transform.image_std
     channels = max(*map(len, given), first.in_channels if first and first.in_channels <= 4 else 0)
-    mean, std = ([255 * float(x) for x in xs] * (channels // len(xs)) for xs in given)
-    return Preparation(mean, std)
+    mean, std = ([*xs] * (channels // len(xs)) for xs in given)
+    return Preparation.from_shares(mean, std)
 
 
 def unknown_parts(model: FasterRCNN) -> dict[str, str]:

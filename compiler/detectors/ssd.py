@@ -69,8 +69,7 @@ def compile_ssd(
         real = picture / 255
         _compare(model, real, _candidates(model, reading.cut().graph, head, real), rules)
 
-    mean, std = ([255 * float(x) for x in xs] for xs in (transform.image_mean, transform.image_std))
-    preparation = Preparation(mean, std)
+    preparation = Preparation.from_shares(transform.image_mean, transform.image_std)
     return compile_head(reading, head, pictures, framing, preparation, target, options, rules)
 
 

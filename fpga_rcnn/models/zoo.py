@@ -3,7 +3,7 @@
 import pickle
 from argparse import Namespace
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -63,7 +63,7 @@ def _from_timm(name: str, checkpoint: Path | None, size: list[int] | None) -> Na
     prepare = PictureInput(
         size=(rows, columns),
         covered=(int(rows / config["crop_pct"]), int(columns / config["crop_pct"])),
-        preparation=_in_pixels(config["mean"], config["std"]),
+        preparation=Preparation.from_shares(config["mean"], config["std"]),
         channels=channels,
         stretch=config["crop_mode"] == "squash",
         interpolation=config["interpolation"],
@@ -74,10 +74,6 @@ def _from_timm(name: str, checkpoint: Path | None, size: list[int] | None) -> Na
     known = timm.data.ImageNetInfo(subset)
     names = [known.index_to_description(n).split(",")[0] for n in range(known.num_classes())]
     return NamedModel(model, prepare, names)
-
-
-def _in_pixels(mean: Sequence[float], std: Sequence[float]) -> Preparation:
-    return Preparation([255 * x for x in mean], [255 * x for x in std])
 
 
 def _from_torchvision(name: str, checkpoint: Path | None, size: list[int] | None) -> NamedModel:
@@ -106,7 +102,7 @@ def _from_torchvision(name: str, checkpoint: Path | None, size: list[int] | None
     prepare = PictureInput(
         size=(rows, columns),
         covered=(round(rows * margin), round(columns * margin)),
-        preparation=_in_pixels(preset.mean, preset.std),
+        preparation=Preparation.from_shares(preset.mean, preset.std),
         interpolation=preset.interpolation.value,
     )
     return NamedModel(model, prepare, names)

@@ -16,7 +16,7 @@ from PIL import Image
 import fpga_rcnn
 from compiler.errors import UserError
 from compiler.graph import Graph, Shape
-from compiler.network import INPUT
+from compiler.readers.reading import INPUT
 from fpga_rcnn.detector import Detector, as_pixels
 from fpga_rcnn.images.reading import read_image, sample_photo
 from fpga_rcnn.measuring.bench.footprint import footprint
