@@ -1,7 +1,7 @@
 """Named configurations of the core, and the external memory that each one is given."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rtl.identity import instruction_set
 from rtl.isa.header import Engine
@@ -102,12 +102,14 @@ SDRAM = MemoryConfig(
     refresh_cycles=13,
 )
 """``rtl.io.sdram`` at 100 MHz. A row change is free in a stream and up to 6 cycles otherwise."""
+FAST_SDRAM = replace(SDRAM, refresh_interval=975, refresh_cycles=15)
+"""The same at 125 MHz, where only a refresh takes more cycles."""
 AXI_MEMORY = MemoryConfig(size_bytes=512 << 20, latency=30, beat_cycles=1)
 
 TARGETS = {
     target.name: target
     for target in (
-        Target(name="ulx3s-85f", core=LARGE, memory=SDRAM),
+        Target(name="ulx3s-85f", core=LARGE, memory=FAST_SDRAM),
         Target(name="ulx3s-45f", core=MEDIUM, memory=SDRAM),
         Target(name="ulx3s-25f", core=SMALL, memory=SDRAM),
         Target(name="axi", core=LARGE, memory=AXI_MEMORY),

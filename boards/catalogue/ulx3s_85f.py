@@ -9,7 +9,7 @@ from rtl.config import TARGETS
 BOARD = BoardDefinition(
     platform=ULX3S_85F_Platform,
     target=TARGETS["ulx3s-85f"],
-    clock_mhz=100,
+    clock_mhz=125,
     seed=1,
     loader_name="ulx3s",
     held_low=ULX3S_ESP32_ENABLE,
