@@ -14,7 +14,7 @@ from rtl.isa.header import Engine
 WAIT_BYTES = 8
 """WAITs for each task, on average."""
 WRITE_STALL = 0.8
-"""With one bank. Fitted to the RTL."""
+"""Fitted to the RTL."""
 
 
 class Unit:
@@ -39,7 +39,7 @@ class Unit:
 
 
 def _write_stalls(array: Unit, others: Iterable[Unit], now: float) -> float:
-    """The array writes in unbroken bursts, so any other write to its bank holds it up."""
+    """The array writes in unbroken bursts, so with one bank any other write holds it up."""
     writes = sum(
         max(min(array.free, other.free) - now, 0) * other.write_rate
         for other in others
@@ -76,8 +76,8 @@ def play(tasks: Sequence[Task], port: Port, banks: int) -> list[int]:
         unit.write_rate = (
             sum(a.runs.total for a in task.writes if not a.buffer.external) / task.cycles
         )
-        if array := units.get(Engine.POINTWISE):
-            array.free += _write_stalls(array, distinct if unit is array else [unit], now) / banks
+        if banks == 1 and (array := units.get(Engine.POINTWISE)):
+            array.free += _write_stalls(array, distinct if unit is array else [unit], now)
         issued = round(unit.free)
         # Fetching the task's instructions delays transfers only if the port has no time to spare.
         memory.free += (sum(map(len, task.code)) + WAIT_BYTES) * port.byte_cycles

@@ -60,7 +60,6 @@ class Scratchpad(wiring.Component):
         ports, pause = list(self.writes), Signal()
         own = ports.pop() if len(banks) > 1 else None
         valid, write = self._share_bus(m, ports, pause)
-        hits = [valid & (write.address[: self._bank_bits] == n) for n in range(len(banks))]
         if own is None:
             m.d.comb += banks[0].store(write, 0, when=valid)
             return [(valid, write.address)]
@@ -71,13 +70,22 @@ class Scratchpad(wiring.Component):
             bus.i.valid.eq(own.valid & ~self.throttle[-1]),
             own.ready.eq(bus.i.ready & ~self.throttle[-1]),
         ]
-        wanted = bus.o.payload.address[: self._bank_bits]
-        m.d.comb += bus.o.ready.eq(~(valid & (write.address[: self._bank_bits] == wanted)))
+        # A shared write that meets the array's waits one cycle, by when a burst has moved on.
+        # Only if they meet again does the array wait.
+        late, held = Signal(), delay(m, write)
+        wanted, its_bank, held_bank = (
+            offer.address[: self._bank_bits] for offer in (bus.o.payload, write, held)
+        )
+        m.d.sync += late.eq(valid & (late | bus.o.valid & (its_bank == wanted)))
+        m.d.comb += bus.o.ready.eq(~(late & (held_bank == wanted)))
         blocked = bus.o.valid & ~bus.o.ready
         m.d.sync += pause.eq(blocked & delay(m, blocked, reset=True))
-        for n, (bank, hit) in enumerate(zip(banks, hits, strict=True)):
-            chosen = write.shape()(Mux(hit, write, bus.o.payload))
-            m.d.comb += bank.store(chosen, self._bank_bits, when=hit | bus.o.valid & (wanted == n))
+        shared, burst = delay(m, Mux(late, held, write)), delay(m, bus.o.payload)
+        for n, bank in enumerate(banks):
+            owned = transfer(bus.o) & (wanted == n)
+            hit = owned | Mux(late, held_bank == n, valid & (its_bank == n))
+            chosen = write.shape()(Mux(delay(m, owned), burst, shared))
+            m.d.comb += bank.store(chosen, self._bank_bits, when=delay(m, hit, reset=True))
         taken = delay(m, transfer(own), reset=True), delay(m, own.payload.address)
         return [(valid, write.address), taken]
 
