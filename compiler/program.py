@@ -83,16 +83,16 @@ class Program:
         shares, busy = Counter[str](), Counter[str]()
         starts: dict[str, int] = {}
         ends: dict[str, int] = {}
+        engines = {step.name: step.engine for step in self.network.steps}
         now = 0
         for task in sorted(self.tasks, key=lambda task: task.end):
             if task.engine is not Engine.LOAD:
                 shares[task.layer] += task.end - now
                 now = task.end
-            if task.engine not in TRANSFERS:
+            if task.engine is engines[task.layer]:
                 busy[task.layer] += task.cycles
                 starts.setdefault(task.layer, task.start)
                 ends[task.layer] = task.end
-        engines = {step.name: step.engine for step in self.network.steps}
         return [
             Layer(name, engine, shares[name], busy[name], starts.get(name, 0), ends.get(name, 0))
             for name, engine in engines.items()

@@ -18,6 +18,10 @@ class CoreConfig:
     pointwise_dsps: int
     """DSP blocks that the array may take; its other multipliers are built from logic."""
     depthwise_dsps: int
+    depthwise_taps: int = 3
+    """Kernel columns that the depthwise engine multiplies at once, in every lane: 3 or 5."""
+    depthwise_curve_units: int = 4
+    """A 3x3 kernel gives a word only every third cycle, so a few lanes' worth nearly keep up."""
     queue_words: int = 512
     """Depth of each engine's instruction queue."""
     accumulator_pixels: int = 512
@@ -74,6 +78,8 @@ LARGE = CoreConfig(
     pointwise_dsps=136,
     depthwise_dsps=16,
 )
+WIDE = replace(LARGE, scratchpad_bytes=448 * 1024, depthwise_taps=5, depthwise_curve_units=8)
+"""For a Zynq-7020, which has logic and block RAM to spare."""
 MEDIUM = CoreConfig(
     lanes=8,
     scratchpad_bytes=128 * 1024,
@@ -112,7 +118,7 @@ TARGETS = {
         Target(name="ulx3s-85f", core=LARGE, memory=FAST_SDRAM),
         Target(name="ulx3s-45f", core=MEDIUM, memory=SDRAM),
         Target(name="ulx3s-25f", core=SMALL, memory=SDRAM),
-        Target(name="axi", core=LARGE, memory=AXI_MEMORY),
+        Target(name="axi", core=WIDE, memory=AXI_MEMORY),
     )
 }
 """Ready-made pairs of core and memory. ``boards.registry`` lists what ``--board`` takes."""

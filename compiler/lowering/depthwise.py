@@ -9,29 +9,23 @@ import torch
 from compiler.graph import Op, Shape
 from compiler.lowering.banded import DiagonalAverageStep, diagonal_step
 from compiler.lowering.finish import Finish
-from compiler.lowering.layout import Layout, Operand, Region, Runs, ceil_div
+from compiler.lowering.layout import Layout, Operand, Region, Runs
 from compiler.lowering.step import Command, Places, Step
-from compiler.lowering.sweeps import (
-    CHANNEL_WORDS,
-    can_sweep,
-    channel_words,
-    engine_cycles,
-    sweeps,
-    uniform_constants,
-)
+from compiler.lowering.sweeps import CHANNEL_WORDS, Sweep, channel_words, uniform_constants
 from compiler.lowering.window import Axis, Window
 from compiler.ops.convolution import Depthwise, GlobalAverage
 from rtl.config import CoreConfig
-from rtl.depthwise.engine import CURVE_UNITS
-from rtl.isa.convolution import DEPTHWISE, DEPTHWISE_TAPS
+from rtl.isa.convolution import DEPTHWISE
 from rtl.isa.header import Engine
 from rtl.isa.operands import ADDRESS_BITS
+
+PRODUCT_WEIGHTS = 2
 
 
 def depthwise_step(
     op: Depthwise, sources: Sequence[Layout], shape: Shape, core: CoreConfig
 ) -> Step:
-    fits = Engine.DEPTHWISE in core.engines and can_sweep(Window.of(op, sources[0]))
+    fits = Engine.DEPTHWISE in core.engines and Sweep(Window.of(op, sources[0]), core).fits
     return (DepthwiseStep if fits else diagonal_step)(op, sources, shape, core)
 
 
@@ -60,6 +54,10 @@ class ChannelStep(Step):
         self.window = Window.single(sources[0])
         self.weight_words, self.knot_words, self.channel_words = 1, 0, CHANNEL_WORDS
 
+    @cached_property
+    def sweep(self) -> Sweep:
+        return Sweep(self.window, self.core)
+
     def needs(self, tile: Region) -> Sequence[Region]:
         return [Region(self.window.source_rows(tile.rows), tile.blocks)]
 
@@ -77,16 +75,12 @@ class ChannelStep(Step):
         return tuple(runs for runs in (weights, knots, channels) if runs.words)
 
     def cycles(self, tile: Region) -> int:
-        least = self.core.lanes // CURVE_UNITS if self.knot_words else 1
-        rows, blocks = len(tile.rows), len(tile.blocks)
-        return engine_cycles(self.window, rows, self.result.columns, blocks, least)
+        least = self.core.lanes // self.core.depthwise_curve_units if self.knot_words else 1
+        return self.sweep.cycles(len(tile.rows), self.result.columns, len(tile.blocks), least)
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        return self._commands(tile, range(self.result.columns), places)
-
-    def _commands(self, tile: Region, columns: range, places: Places) -> Iterator[Command]:
-        rows, block = tile.rows, tile.blocks.start
-        for part, fields in sweeps(self.window, places.sources[0], rows, block, columns):
+        rows, block, columns = tile.rows, tile.blocks.start, range(self.result.columns)
+        for part, fields in self.sweep.commands(places.sources[0], rows, block, columns):
             fields["target"] = places.target.view(rows.start, block, part.start)
             yield Command(DEPTHWISE, fields | self._fields(tile, places))
 
@@ -112,16 +106,16 @@ class DepthwiseStep(ChannelStep):
         self.window = Window.of(op, sources[0])
         self.window.check(self.name)
         self.finish = Finish(op, self.result, op.output_zero, core)
-        self.weight_words, self.knot_words = self.window.taps, self.finish.knot_words
+        self.weight_words, self.knot_words = self.sweep.weight_words, self.finish.knot_words
         self.channel_words += self.finish.shift_words
         if core.scratchpad_banks > 1:
             # The engine walks down the kernel. If each read is an odd number of banks from the
             # last, it settles between the array's reads and never meets them.
-            self.stride_parity = ceil_div(self.window.columns.kernel, DEPTHWISE_TAPS) % 2
+            self.stride_parity = self.sweep.groups % 2
 
     def constants(self) -> bytes:
         finish = self.finish
-        weights = self.result.spread(self.op.weight.flatten(1)).transpose(1, 2)
+        weights = self.result.spread(self.sweep.in_order(self.op.weight).flatten(1)).transpose(1, 2)
         channels = torch.cat([finish.shifts(), channel_words(*finish.channels())], 1)
         return b"".join(part.numpy().tobytes() for part in (weights, finish.knots(), channels))
 
@@ -160,7 +154,7 @@ class AverageStep(ChannelStep):
 
     def cycles(self, tile: Region) -> int:
         source = self.sources[0]
-        return engine_cycles(self.window, source.rows, source.columns, len(tile.blocks))
+        return self.sweep.cycles(source.rows, source.columns, len(tile.blocks))
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         source, block = self.sources[0], tile.blocks.start
@@ -184,13 +178,13 @@ class ProductStep(Step):
         return [tile, tile]
 
     def constants(self) -> bytes:
-        weights, lanes = 2 * DEPTHWISE_TAPS, self.core.lanes
+        lanes = self.core.lanes
         channels = uniform_constants(1, lanes, None, self.op.shift, self.op.output_zero)
-        return bytes(weights * lanes) + channels
+        return bytes(PRODUCT_WEIGHTS * lanes) + channels
 
     def cycles(self, tile: Region) -> int:
         words = len(tile.blocks) * self.result.columns
-        return len(tile.rows) * engine_cycles(self._window(words), 1, words, 1)
+        return len(tile.rows) * self._sweep(words).cycles(1, words, 1)
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         op, words = self.op, range(len(tile.blocks) * self.result.columns)
@@ -200,11 +194,11 @@ class ProductStep(Step):
                 for operand in (*places.sources, places.target)
             )
             pair = Operand(gate, Region(range(2), range(1)), (source - gate) % (1 << ADDRESS_BITS))
-            for part, fields in sweeps(self._window(len(words)), pair, range(1), 0, words):
+            for part, fields in self._sweep(len(words)).commands(pair, range(1), 0, words):
                 fields |= {
                     "target": {"address": target + part.start},
                     "weights": places.constants,
-                    "channels": places.constants + 2 * DEPTHWISE_TAPS,
+                    "channels": places.constants + PRODUCT_WEIGHTS,
                     "blocks": 1,
                     "zero": op.input_zero,
                     "clamp": {"low": op.low, "high": op.high},
@@ -212,5 +206,5 @@ class ProductStep(Step):
                 }
                 yield Command(DEPTHWISE, fields)
 
-    def _window(self, words: int) -> Window:
-        return Window(Axis(2, 2), Axis(words, DEPTHWISE_TAPS, padding=DEPTHWISE_TAPS - 1))
+    def _sweep(self, words: int) -> Sweep:
+        return Sweep(Window(Axis(2, PRODUCT_WEIGHTS), Axis(words)), self.core)

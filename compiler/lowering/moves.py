@@ -9,7 +9,7 @@ import torch
 from compiler.graph import Op, Shape
 from compiler.lowering.layout import Layout, Region, ceil_div
 from compiler.lowering.step import Command, Places, Step
-from compiler.lowering.sweeps import engine_cycles, sweeps, uniform_constants
+from compiler.lowering.sweeps import Sweep, uniform_constants
 from compiler.lowering.window import Axis, Window
 from compiler.ops.moves import Interleave, Upsample
 from rtl.config import CoreConfig
@@ -58,18 +58,20 @@ class ConcatStep(_Copy):
         for source, held, start in zip(sources, channels, self._starts, strict=True):
             slots[held] = source.trimmed().slots + start * core.lanes
         self.result = replace(self.result, blocks=blocks, slots=slots)
+        self._sweep = Sweep(Window.single(self.result), core)
 
     def needs(self, tile: Region) -> Sequence[Region]:
         return [Region(tile.rows, source.used) for source in self.sources]
 
     def cycles(self, tile: Region) -> int:
-        result = self.result
-        return engine_cycles(Window.single(result), len(tile.rows), result.columns, result.blocks)
+        return self._sweep.cycles(len(tile.rows), self.result.columns, self.result.blocks)
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        window, columns = Window.single(self.result), range(self.result.columns)
+        columns = range(self.result.columns)
         for source, operand, start in zip(self.sources, places.sources, self._starts, strict=True):
-            for part, fields in sweeps(window, operand, tile.rows, source.used.start, columns):
+            for part, fields in self._sweep.commands(
+                operand, tile.rows, source.used.start, columns
+            ):
                 fields["target"] = places.target.view(tile.rows.start, start, part.start)
                 yield Command(DEPTHWISE, {**fields, **self._common(places, len(source.used))})
 
@@ -84,7 +86,7 @@ class WeaveStep(_Copy):
         self.result = replace(sources[0], rows=shape.rows, columns=shape.columns)
         self.block_step = 1
         self._factors: Sequence[int] = op.factors
-        self._window = Window.single(sources[0])
+        self._sweep = Sweep(Window.single(sources[0]), core)
 
     def needs(self, tile: Region) -> Sequence[Region]:
         factor = self.op.factors[0]
@@ -94,7 +96,7 @@ class WeaveStep(_Copy):
     def cycles(self, tile: Region) -> int:
         (down, along), rows = self._factors, len(tile.rows)
         count, columns = min(rows, down), self.result.columns // along
-        return count * along * engine_cycles(self._window, rows / count, columns, len(tile.blocks))
+        return count * along * self._sweep.cycles(rows / count, columns, len(tile.blocks))
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         (down, along), block = self._factors, tile.blocks.start
@@ -102,7 +104,7 @@ class WeaveStep(_Copy):
         for row, column in product(tile.rows[:down], range(along)):
             source = places.sources[(row % down * along + column) % len(self.sources)]
             rows = range(row // down, ceil_div(tile.rows.stop - row % down, down))
-            for part, fields in sweeps(self._window, source, rows, block, columns):
+            for part, fields in self._sweep.commands(source, rows, block, columns):
                 target = places.target.view(row, block, part.start * along + column)
                 target["row_stride"] = target["row_stride"] * down % (1 << ADDRESS_BITS)
                 fields |= {"target": target, "target_step": along}
@@ -119,7 +121,7 @@ class UpsampleStep(WeaveStep):
     ) -> None:
         super().__init__(op, sources, shape, core)
         cells = sources[0].shape[1:]
-        self._window = Window(*(Axis(n, stride=int(n > 1)) for n in cells))
+        self._sweep = Sweep(Window(*(Axis(n, stride=int(n > 1)) for n in cells)), core)
         self._factors = [
             factor if n > 1 else 1 for factor, n in zip(op.factors, cells, strict=True)
         ]

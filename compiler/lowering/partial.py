@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from itertools import product
 
+from compiler.lowering.carrying import SUM_BYTES
 from compiler.lowering.layout import Runs, cut, cut_evenly
 from compiler.lowering.pointwise import ConvStep
 from compiler.lowering.step import Step
 from compiler.lowering.window import MAX_KERNEL
+
+CARRIED_DEPTH = 3
+"""Sums that are set aside after each part take parts this much longer, to be moved less often."""
 
 
 class PartialSum(ConvStep):
@@ -47,7 +51,7 @@ class Splitter:
         self._limit = limit
         self._parts: dict[tuple[Step, int, bool], list[Step]] = {}
 
-    def parts(self, step: Step, rows: int, *, streamed: bool) -> Sequence[Step]:
+    def parts(self, step: Step, rows: int, *, streamed: bool, carried: bool) -> Sequence[Step]:
         """Steps that make a tile of ``rows`` rows between them; none if that cannot be done.
 
         Each reads about ``limit`` words of weights and, if ``streamed``, no more of its input.
@@ -62,7 +66,7 @@ class Splitter:
             return [step]
         height = len(window.rows.under(range(rows)))
         source_words = height * window.columns.cells if streamed else 0
-        words = max(window.taps * lanes, source_words)
+        words = max(window.taps * lanes, source_words // (CARRIED_DEPTH if carried else 1))
         by_rows = oversize or words > 2 * self._limit
         key = (step, max(self._limit // words, 1), by_rows)
         if key not in self._parts:
@@ -75,6 +79,12 @@ class Splitter:
         assert isinstance(part, ConvStep)
         room = part.core.accumulator_pixels // (rows * len(part.columns))
         return max(min(room, 2 * self._limit // (part.tiles * part.core.lanes)), 1)
+
+    def carried_width(self, parts: Sequence[Step], rows: int) -> int:
+        """The same, if half of the scratchpad holds their sums."""
+        blocks, pixels = parts[0].result.blocks, rows * parts[0].result.columns
+        most = max(parts[0].core.scratchpad_words // (2 * SUM_BYTES * pixels), 1)
+        return len(cut_evenly(range(blocks), most)[-1])
 
 
 def _split(step: ConvStep, depth: int, by_rows: bool) -> list[Step]:

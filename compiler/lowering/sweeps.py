@@ -6,25 +6,17 @@ from itertools import product
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from compiler.lowering.finish import fold_output
 from compiler.lowering.layout import Operand, ceil_div, cut
-from compiler.lowering.window import MAX_SIDE, MAX_STEP, Axis, Window
-from rtl.isa.convolution import DEPTHWISE_CHANNEL, DEPTHWISE_STEPS, DEPTHWISE_TAPS
+from compiler.lowering.window import MAX_SIDE, MAX_STEP, Window
+from rtl.config import CoreConfig
+from rtl.isa.convolution import DEPTHWISE_CHANNEL, DEPTHWISE_STEPS
 
 CHANNEL_WORDS = DEPTHWISE_CHANNEL.size // 8
 BLOCK_GAP = 4
 BANK_CONFLICTS = 1.05
-
-
-def kernel_steps(window: Window) -> int:
-    return window.rows.kernel * ceil_div(window.columns.kernel, DEPTHWISE_TAPS)
-
-
-def can_sweep(window: Window) -> bool:
-    along = window.columns
-    fits = kernel_steps(window) <= DEPTHWISE_STEPS and not window.is_oversize
-    return fits and _phases(along)[1] <= 2 and _tap_groups(along) <= MAX_STEP
 
 
 def channel_words(bias: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
@@ -41,35 +33,58 @@ def uniform_constants(blocks: int, lanes: int, weight: int | None, shift: int, z
     return weights + channel_words(fold_output(0 * shifts, shifts, zero), shifts).numpy().tobytes()
 
 
-def _phases(along: Axis) -> tuple[int, int]:
-    """A sweep visits columns a dilation apart: how many it takes, and the stride within one."""
-    common = math.gcd(along.stride, along.dilation)
-    return along.dilation // common, along.stride // common
+class Sweep:
+    """A window on one core's engine, which takes each kernel row in groups of its taps.
 
+    A command visits columns a dilation apart, so a dilated kernel takes several: its phases.
+    """
 
-def _tap_groups(along: Axis) -> int:
-    """The columns between the groups of taps that the engine multiplies at once."""
-    return DEPTHWISE_TAPS * along.dilation if along.kernel > DEPTHWISE_TAPS else 0
+    def __init__(self, window: Window, core: CoreConfig) -> None:
+        along, taps = window.columns, core.depthwise_taps
+        common = math.gcd(along.stride, along.dilation)
+        self._window, self._taps = window, taps
+        self._phases, self._stride = along.dilation // common, along.stride // common
+        self.groups = ceil_div(along.kernel, taps)
+        self._steps = window.rows.kernel * self.groups
+        # At a stride of two the engine makes every window and drops half, unless the kernel's even
+        # columns can be one group and its odd ones the other.
+        self._interleaves = self._stride == 2 and self.groups == 2
+        self._alternates = self._stride == 2 and not self._interleaves
+        self._columns = taps + along.kernel // 2 if self._interleaves else along.kernel
+        self._column_step = along.dilation * (2 if self._interleaves else min(self._stride, 1))
+        self._group_step = along.dilation * (1 if self._interleaves else taps) * (self.groups > 1)
+        self.weight_words = window.rows.kernel * self._columns
 
+    @property
+    def fits(self) -> bool:
+        near = self._stride <= 2 and max(self._column_step, self._group_step) <= MAX_STEP
+        return near and self._steps <= DEPTHWISE_STEPS and not self._window.is_oversize
 
-def sweeps(
-    window: Window, source: Operand, rows: range, block: int, columns: range
-) -> Iterator[tuple[range, dict[str, Any]]]:
-    """The output columns of each command that these outputs take, and its fields for reading."""
-    along = window.columns
-    phases, stride = _phases(along)
-    for piece, phase in product(cut(columns, MAX_SIDE // 2), range(phases)):
-        if part := piece[phase::phases]:
-            fields: dict[str, Any] = window.fields(source, rows, block, part)
-            step = along.dilation if stride else 0
-            fields["window"] |= {"column_step": step, "column_dilation": _tap_groups(along)}
-            yield part, fields | {"alternate": stride == 2, "target_step": phases}
+    def in_order(self, weight: torch.Tensor) -> torch.Tensor:
+        """A kernel with its columns as the engine takes them."""
+        if not self._interleaves:
+            return weight
+        even, odd = weight[..., ::2], weight[..., 1::2]
+        return torch.cat([functional.pad(even, (0, self._taps - even.shape[-1])), odd], -1)
 
+    def commands(
+        self, source: Operand, rows: range, block: int, columns: range
+    ) -> Iterator[tuple[range, dict[str, Any]]]:
+        """The output columns of each command for these outputs, and its fields for reading."""
+        pieces = cut(columns, (MAX_SIDE - self._taps) // 2)
+        for piece, phase in product(pieces, range(self._phases)):
+            if part := piece[phase :: self._phases]:
+                fields: dict[str, Any] = self._window.fields(source, rows, block, part)
+                fields["window"] |= {
+                    "kernel_columns": self._columns,
+                    "column_step": self._column_step,
+                    "column_dilation": self._group_step,
+                }
+                yield part, fields | {"alternate": self._alternates, "target_step": self._phases}
 
-def engine_cycles(window: Window, rows: float, columns: int, blocks: int, least: int = 1) -> int:
-    """``least`` is the fewest cycles for each output word."""
-    phases, stride = _phases(window.columns)
-    phases, stride = min(phases, columns), max(stride, 1)
-    row = ((columns - phases) * stride + phases * DEPTHWISE_TAPS) * kernel_steps(window)
-    loading = phases * (window.taps + CHANNEL_WORDS + BLOCK_GAP)
-    return round(blocks * (loading + rows * max(row * BANK_CONFLICTS, columns * least)))
+    def cycles(self, rows: float, columns: int, blocks: int, least: int = 1) -> int:
+        """``least`` is the fewest cycles for each output word."""
+        phases, filling = min(self._phases, columns), min(self._columns, self._taps)
+        row = ((columns - phases) * (1 + self._alternates) + phases * filling) * self._steps
+        loading = phases * (self.weight_words + CHANNEL_WORDS + BLOCK_GAP)
+        return round(blocks * (loading + rows * max(row * BANK_CONFLICTS, columns * least)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import torch
 import torch.nn.functional as F
 
 from compiler.graph import Shape
@@ -13,6 +14,17 @@ from rtl.isa.header import Engine
 from rtl.isa.table import TABLE, TABLE_CYCLES_PER_WORD, TABLE_ROW_BYTES, TABLE_WORDS
 
 COMMAND_CYCLES = 40 + TABLE_WORDS * TABLE_CYCLES_PER_WORD
+SAME_BYTES = torch.arange(256, dtype=torch.uint8)
+"""The table that makes a copy."""
+
+
+def table_words(table: torch.Tensor, lanes: int) -> bytes:
+    spare = lanes // TABLE_CYCLES_PER_WORD - TABLE_ROW_BYTES
+    return F.pad(table.view(-1, TABLE_ROW_BYTES), (0, spare)).numpy().tobytes()
+
+
+def table_cycles(words: int) -> int:
+    return COMMAND_CYCLES + words * TABLE_CYCLES_PER_WORD
 
 
 class TableStep(Step):
@@ -32,12 +44,10 @@ class TableStep(Step):
         return [tile]
 
     def constants(self) -> bytes:
-        spare = self.core.lanes // TABLE_CYCLES_PER_WORD - TABLE_ROW_BYTES
-        return F.pad(self.op.table.view(-1, TABLE_ROW_BYTES), (0, spare)).numpy().tobytes()
+        return table_words(self.op.table, self.core.lanes)
 
     def cycles(self, tile: Region) -> int:
-        words = len(tile.rows) * len(tile.blocks) * self.result.columns
-        return COMMAND_CYCLES + words * TABLE_CYCLES_PER_WORD
+        return table_cycles(len(tile.rows) * len(tile.blocks) * self.result.columns)
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         source, target = places.sources[0], places.target

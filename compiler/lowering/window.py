@@ -39,7 +39,8 @@ class Axis(NamedTuple):
     def simplified(self, outputs: int) -> "Axis":
         """Without a stride or a dilation that is never taken, and so need not be in range."""
         stride, dilation = (
-            self.stride if outputs > 1 else 1,
+            # A stride of two stays, since the order of a depthwise kernel's weights depends on it.
+            self.stride if outputs > 1 or self.stride == 2 else 1,
             self.dilation if self.kernel > 1 else 1,
         )
         return self._replace(stride=stride, dilation=dilation)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from compiler.lowering.carrying import SUM_BYTES, carry_cycles
 from compiler.lowering.layout import Region, ceil_div
 from compiler.schedule.group import Band, Chain, Group
 from compiler.schedule.timing import ENGINE_LATENCY
@@ -46,7 +47,9 @@ class Cost:
 
 
 def estimate(group: Group) -> Cost | None:
-    bands = list(islice(group.bands(), SAMPLED_BANDS))
+    # A short value gets a row only every few bands.
+    rows = min(group.layouts[name].rows for name in group.leaving)
+    bands = list(islice(group.bands(), SAMPLED_BANDS * ceil_div(group.band_count, rows)))
     chains = group.chains(bands)
     if chains is None:
         return None
@@ -78,6 +81,7 @@ def _pipelined(busiest: float, total: float, stages: float) -> float:
 def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> None:
     port, last = group.context.port, chain.steps[-1]
     blocks = range(min(chain.width, last.result.blocks))
+    batch = blocks[: chain.batch]
     slices = ceil_div(last.result.blocks, chain.width)
     share = last.result.blocks / len(blocks)
     sampled = sum(len(band.made[last.name]) for band in bands)
@@ -89,12 +93,17 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
     for step, parts in zip(chain.steps, chain.parts, strict=True):
         tiles = [Region(band.made[step.name], blocks) for band in bands if band.made[step.name]]
         busy[step.engine] += sum(map(step.cycles, tiles)) * scale * share
-        count = slices * len(parts)
+        count = slices * len(parts) * ceil_div(len(blocks), len(batch))
+        rows = max((len(tile.rows) for tile in tiles), default=0)
+        if batch != blocks:
+            pixels, moves = rows * step.result.columns, 2 * (len(parts) - 1) * group.band_count
+            busy[step.engine] += carry_cycles(pixels * step.result.blocks) * moves
+            cost.words += len(blocks) * pixels * SUM_BYTES
         cost.instructions += count * group.band_count * TILE_BYTES * port.byte_cycles
         cost.words += step.workspace_words
 
-        chunk = sum(runs.total for runs in parts[0].constant_runs(blocks))
-        chunk = max(chunk, sum(runs.total for runs in parts[-1].constant_runs(blocks)))
+        chunk = sum(runs.total for runs in parts[0].constant_runs(batch))
+        chunk = max(chunk, sum(runs.total for runs in parts[-1].constant_runs(batch)))
         loading = step.constant_words * port.word_cycles + count * LOAD_BYTES * port.byte_cycles
         cost.weights += loading
         cost.resident_words += step.constant_words
@@ -106,9 +115,10 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
             cost.chunk_words = max(cost.chunk_words, chunk * (1 if group.tiling.lean else 2))
 
         if step.name in group.sliced:
-            rows = max((len(tile.rows) for tile in tiles), default=0)
-            words = group.context.words(step.name, rows, len(blocks))
-            words *= min(group.copies(words), slices * group.band_count)
+            words = group.context.words(step.name, rows, len(batch))
+            words *= min(
+                group.copies(words), ceil_div(last.result.blocks, len(batch)) * group.band_count
+            )
             if step.name not in group.leaving:
                 cost.words += words
             else:

@@ -29,11 +29,17 @@ class Style(Enum):
     """Values that are made and used channel by channel exist only a slice at a time."""
     STREAMED = auto()
     """As slices, and a lone convolution loads its input again for each block that it makes."""
+    CARRIED = auto()
+    """As streamed, with more sums than the accumulators hold. The others wait in the scratchpad."""
+
+    @property
+    def streams(self) -> bool:
+        return self in (Style.STREAMED, Style.CARRIED)
 
 
 class Tiling(NamedTuple):
     height: int
-    """Rows of the last step's result in a band."""
+    """Rows in a band, of the tallest value that leaves the group."""
     style: Style
     lean: bool = False
     """Whether to use the least memory, even though engines must then take turns."""
@@ -75,6 +81,15 @@ class Context:
         """The words that a group of these steps may use."""
         overlaps = span.start < self._sharing.stop and self._sharing.start < span.stop
         return self.capacity - overlaps * self.shared_words
+
+    def leaving(self, span: range) -> list[str]:
+        """What these steps make for later ones, or for the host."""
+        network = self.network
+        names = (step.name for step in network.steps[span.start : span.stop])
+        return [n for n in names if n in network.outputs or network.readers[n][-1] >= span.stop]
+
+    def tallest(self, span: range) -> int:
+        return max(self.network.layouts[name].rows for name in self.leaving(span))
 
     def gap(self, name: str, blocks: int) -> int:
         """The words to leave after each row of a value on chip, to keep clear of bank conflicts."""
@@ -120,6 +135,8 @@ class Chain(NamedTuple):
     parts: Sequence[Sequence[Step]]
     """For each step, the partial sums that make one of its tiles."""
     width: int
+    batch: int
+    """The blocks in the accumulators at once. It is less than ``width`` if sums are carried."""
 
 
 class Group:
@@ -128,15 +145,12 @@ class Group:
         self.context, self.span, self.tiling = context, span, tiling
         self.layouts = network.layouts
         self.steps = network.steps[span.start : span.stop]
-        self.band_count = ceil_div(self.steps[-1].result.rows, tiling.height)
         names = [step.name for step in self.steps]
         self.uses = Counter(name for step in self.steps for name in step.inputs)
         self.entering = [name for name in self.uses if name not in names]
-        self.leaving = [
-            name
-            for name in names
-            if name in network.outputs or network.readers[name][-1] >= span.stop
-        ]
+        self.leaving = context.leaving(span)
+        self.rows = context.tallest(span)
+        self.band_count = ceil_div(self.rows, tiling.height)
         self.threaded = {
             network.steps[index - 1].name
             for index in span[1:]
@@ -147,12 +161,9 @@ class Group:
     def bands(self) -> Iterator[Band]:
         """Work backward from a share of each leaving value to the rows that it needs."""
         done = dict.fromkeys((*self.entering, *(step.name for step in self.steps)), 0)
-        height = self.steps[-1].result.rows
         for index in range(self.band_count):
-            share = min((index + 1) * self.tiling.height, height)
-            wanted = done | {
-                n: ceil_div(self.layouts[n].rows * share, height) for n in self.leaving
-            }
+            share = min((index + 1) * self.tiling.height, self.rows)
+            wanted = done | {n: self.layouts[n].rows * share // self.rows for n in self.leaving}
             band = Band({}, {})
             for step in reversed(self.steps):
                 name = step.name
@@ -195,21 +206,29 @@ class Group:
     def chains(self, bands: Sequence[Band]) -> list[Chain] | None:
         """None if the hardware cannot make tiles of this size."""
         heights = {s.name: max(1, *(len(band.made[s.name]) for band in bands)) for s in self.steps}
-        streamed = self.tiling.style is Style.STREAMED
+        splitter, style = self.context.splitter, self.tiling.style
+        streamed, carried = style.streams, style is Style.CARRIED
         chains, steps, parts = [], [], []
         for step in self.steps:
             steps.append(step)
-            parts.append(self.context.splitter.parts(step, heights[step.name], streamed=streamed))
+            parts.append(
+                splitter.parts(step, heights[step.name], streamed=streamed, carried=carried)
+            )
             if not parts[-1] or (step.splits_rows and heights[step.name] > MAX_SIDE):
                 return None
             if step.name not in self.threaded:
                 if all(part[0] is s for s, part in zip(steps, parts, strict=True)):
                     width = self._width(steps, heights)
                 elif streamed and not self.tiling.lean:
-                    width = self.context.splitter.width(parts[0], heights[step.name])
+                    width = splitter.width(parts[0], heights[step.name])
                 else:
                     width = 1
-                chains.append(Chain(steps, parts, width))
+                batch = width
+                if carried:
+                    width = splitter.carried_width(parts[0], heights[step.name])
+                    if width <= batch or step.result.columns > step.core.accumulator_pixels:
+                        return None
+                chains.append(Chain(steps, parts, width, batch))
                 steps, parts = [], []
         return chains
 
@@ -244,7 +263,7 @@ class Group:
             needs = step.needs(Region(range(1), range(step.block_step or step.result.blocks)))
             for name, need in zip(step.inputs, needs, strict=True):
                 narrow = len(need.blocks) < self.layouts[name].blocks
-                streamed = self.tiling.style is Style.STREAMED
+                streamed = self.tiling.style.streams
                 if name in self.entering and self.uses[name] == 1 and (narrow or streamed):
                     names.add(name)
         return names

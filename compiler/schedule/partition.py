@@ -122,7 +122,7 @@ class Partitioner:
 
     def _find_options(self, span: range, several_chains: bool) -> list[Option]:
         steps = self._network.steps[span.start : span.stop]
-        rows = steps[-1].result.rows
+        rows = self._context.tallest(span)
         heights = {rows}
         if all(step.splits_rows for step in steps):
             heights |= {ceil_div(rows, count) for count in BAND_COUNTS}
@@ -132,13 +132,17 @@ class Partitioner:
             heights.remove(rows)
         kinds = [(Style.RINGS, False), (Style.SLICES, False)]
         if len(span) == 1:
-            kinds += [(Style.STREAMED, False), *((style, True) for style in Style)]
+            kinds.append((Style.STREAMED, False))
+            kinds += [(style, True) for style, _ in kinds]
+            if steps[0].constant_words > self._context.capacity < steps[0].sources[0].words:
+                kinds.append((Style.CARRIED, False))
         options = []
         for style, lean in kinds:
             for height in sorted(heights):
                 group = Group(self._context, span, Tiling(height, style, lean))
                 fitting = list(self._fitting(group))
-                if not fitting:
+                # Sums need no carrying in a short band, but taller ones may still fit.
+                if not fitting and style is not Style.CARRIED:
                     break
                 options += fitting
         return options

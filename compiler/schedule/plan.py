@@ -52,7 +52,10 @@ def plan(network: Network, target: Target, slots: int) -> Plan:
     for step in steps:
         unrolled.constants[step.name].address = address
         address += step.constant_words
-    spills = [held.buffer for name, held in unrolled.stored.items() if name not in sizes]
+    stored, own = unrolled.traffic.stored, unrolled.traffic.own_constants
+    for buffer in own.values():
+        buffer.address, address = address, address + buffer.words
+    spills = [held.buffer for name, held in stored.items() if name not in sizes]
     top = _in_bursts(pack(spills, address) * lanes)
     addresses: list[dict[str, int]] = [{} for _ in range(slots)]
     for places, (name, size) in product(addresses, sizes.items()):
@@ -62,7 +65,7 @@ def plan(network: Network, target: Target, slots: int) -> Plan:
     programs: list[Segment] = []
     for places in addresses:
         for name, place in places.items():
-            unrolled.stored[name].buffer.address = place // lanes
+            stored[name].buffer.address = place // lanes
         for task in tasks:
             if not programs or task.engine in TRANSFERS:
                 task.code = encode_commands(task)
@@ -78,7 +81,9 @@ def plan(network: Network, target: Target, slots: int) -> Plan:
     for step in steps:
         image = step.constants().ljust(step.constant_words * lanes, b"\0")
         images[isinstance(step.op, Kernel)].append(image)
-    return Plan(b"".join(images[True]), b"".join(images[False]), addresses, programs, tasks)
+    return Plan(
+        b"".join(images[True]), b"".join([*images[False], *own]), addresses, programs, tasks
+    )
 
 
 def _in_bursts(size: int) -> int:
@@ -91,11 +96,11 @@ def _fit(context: Context) -> Unroller:
     while True:
         choices = partitioner.best()
         try:
-            unrolled = Unroller(context, choices)
+            unrolled = Unroller(context, choices, {})
         except DoesNotFitError as error:
             partitioner.reject(error.choice)
             continue
-        on_chip = [buffer for buffer in unrolled.buffers if not buffer.external]
+        on_chip = [buffer for buffer in unrolled.tasks.buffers if not buffer.external]
         misfit = place_on_chip(on_chip, context.capacity)
         if misfit is None:
             return unrolled

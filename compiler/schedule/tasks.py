@@ -91,3 +91,19 @@ class Task:
     code: Sequence[bytes] = ()
     start: int = 0
     end: int = 0
+
+
+class TaskList(list[Task]):
+    """Notes the life of each buffer as tasks are added."""
+
+    def __init__(self) -> None:
+        self.buffers: list[Buffer] = []
+        """In order of first use."""
+
+    def add(self, task: Task) -> None:
+        for buffer, _, _ in (*task.reads, *task.writes):
+            if buffer.first < 0:
+                buffer.first = len(self)
+                self.buffers.append(buffer)
+            buffer.last = len(self)
+        self.append(task)

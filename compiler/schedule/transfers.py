@@ -1,8 +1,9 @@
-"""The commands of loads and stores, once every buffer has its address."""
+"""The commands of loads, stores and copies, once every buffer has its address."""
 
 from compiler.lowering.pixels import Patches
 from compiler.lowering.step import Command
 from compiler.schedule.tasks import Access, Buffer
+from rtl.isa.table import TABLE
 from rtl.isa.transfer import BEAT_BYTES, LOAD, TRANSFER
 
 
@@ -31,3 +32,11 @@ def load_patches(patches: Patches, rows: range, picture: Buffer, chip: Access) -
         "runs": len(rows),
     }
     return [Command(LOAD, fields)]
+
+
+def copy(table: Access, source: Access, target: Access) -> list[Command]:
+    """One run of words through the table engine, whose ``table`` changes nothing."""
+    places = {"source": {"address": source.address}, "target": {"address": target.address}}
+    return [
+        Command(TABLE, {"table": table.address, **places, "words": target.runs.total, "rows": 1})
+    ]

@@ -1,15 +1,15 @@
 """Unrolling the chosen groups into tasks, in an order that is right if they run one by one."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import pairwise, starmap
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
+from compiler.lowering.carrying import SUM_BYTES, carry, carry_constants, carry_cycles
 from compiler.lowering.layout import NOTHING, Region, Runs, cut
 from compiler.lowering.step import Command, Places, Step
 from compiler.schedule.group import Chain, Context
 from compiler.schedule.partition import Choice
-from compiler.schedule.tasks import Access, Buffer, Holding, Task
-from compiler.schedule.transfers import load_patches, transfer
+from compiler.schedule.tasks import Access, Buffer, Holding, Task, TaskList
+from compiler.schedule.traffic import Traffic
 from rtl.isa.header import Engine
 
 
@@ -21,25 +21,21 @@ class DoesNotFitError(Exception):
 
 
 class Unroller:
-    def __init__(self, context: Context, choices: Sequence[Choice]) -> None:
+    """``parked`` gives the rows of each spilled value that stay on chip all the same."""
+
+    def __init__(
+        self, context: Context, choices: Sequence[Choice], parked: Mapping[str, int]
+    ) -> None:
         self._context = context
-        network = context.network
-        self.tasks: list[Task] = []
-        self.buffers: list[Buffer] = []
+        self.tasks = TaskList()
         self.group_starts: list[int] = []
         """The index of each choice's first task."""
         self.constants = {
             step.name: Buffer(step.constant_words, external=True, constant=True)
-            for step in network.steps
+            for step in context.network.steps
         }
         loaded = [n for c in choices for n in c.group.entering if n not in c.kept]
-        layouts = {n: network.layouts[n] for n in (*network.inputs, *network.outputs, *loaded)}
-        self.stored = {
-            name: Holding(Buffer(layout.words, external=True), layout.whole, layout.columns)
-            for name, layout in layouts.items()
-            if name in network.pictures or name not in network.patches
-        }
-        """The values that have a place in external memory."""
+        self.traffic = Traffic(context, self.tasks, loaded, parked)
         self._chip: dict[str, Holding] = {}
         self._shared = Buffer(context.shared_words)
         for choice in choices:
@@ -60,13 +56,15 @@ class Unroller:
 
     def _unroll_group(self, choice: Choice) -> None:
         self._choice = choice
-        group, _, kept, _ = choice
+        group, kept = choice.group, choice.kept
+        self.traffic.begin_group()
         bands = list(group.bands())
         chains = group.chains(bands)
         if chains is None:
             raise DoesNotFitError(choice)
         self._sliced = group.sliced - kept
         self._loaded: dict[tuple[str, tuple[Runs, ...]], Buffer] = {}
+        self._sums = Buffer()
         self._workspaces = {step.name: Buffer(step.workspace_words) for step in group.steps}
         for name in bands[0].made:
             layout = group.layouts[name]
@@ -86,20 +84,52 @@ class Unroller:
 
     def _unroll_chain(self, chain: Chain, made: dict[str, range]) -> None:
         every = range(chain.steps[-1].result.blocks)
-        stored = [step.name for step in chain.steps if step.name in self.stored]
         for blocks in cut(every, chain.width):
             for step, parts in zip(chain.steps, chain.parts, strict=True):
-                name, tile = step.name, Region(made[step.name], blocks)
-                if tile.rows:
-                    if name in self._sliced:
-                        self._next_slice(name, tile)
-                    for part in parts:
-                        self._compute(part, tile)
-                if name in stored and name in self._sliced:
-                    self._move(Engine.STORE, name, tile, name)
-        for name in stored:
-            if name not in self._sliced:
-                self._move(Engine.STORE, name, Region(made[name], every), name)
+                tile = Region(made[step.name], blocks)
+                if len(blocks) > chain.batch:
+                    self._carry(chain, tile)
+                elif tile.rows:
+                    self._make(parts, tile)
+        for step in chain.steps:
+            if step.name in self.traffic.stored and step.name not in self._sliced:
+                self._move(Engine.STORE, step.name, Region(made[step.name], every), step.name)
+
+    def _make(self, parts: Sequence[Step], tile: Region) -> None:
+        name = parts[0].name
+        if name in self._sliced:
+            self._next_slice(name, tile)
+        for part in parts:
+            self._compute(part, tile)
+        if name in self._sliced and name in self.traffic.stored:
+            self._move(Engine.STORE, name, tile, name)
+
+    def _carry(self, chain: Chain, tile: Region) -> None:
+        """Add each part to all of a tile's sums, of which the accumulators hold only a batch."""
+        step, sums = chain.steps[0], self._sums
+        name, pixels = step.name, len(tile.rows) * step.result.columns
+        constants = self.traffic.own(carry_constants(step.core.lanes), name)
+        sums.words = max(sums.words, len(tile.blocks) * pixels * SUM_BYTES)
+
+        def move(blocks: range, *, out: bool) -> None:
+            start, count = (blocks.start - tile.blocks.start) * pixels, len(blocks) * pixels
+            place = Access(sums, Runs(start * SUM_BYTES, count * SUM_BYTES))
+
+            def commands() -> Iterator[Command]:
+                return carry(place.address, count, constants.address, out=out)
+
+            reads, writes = ([constants], [place]) if out else ([constants, place], [])
+            cycles = carry_cycles(count)
+            self.tasks.add(Task(Engine.POINTWISE, name, cycles, reads, writes, commands, True))
+
+        for part, blocks in product(chain.parts[0], cut(tile.blocks, chain.batch)):
+            if not part.opens:
+                move(blocks, out=False)
+            if part.closes:
+                self._make([part], Region(tile.rows, blocks))
+            else:
+                self._compute(part, Region(tile.rows, blocks))
+                move(blocks, out=True)
 
     def _next_slice(self, name: str, region: Region) -> None:
         last, context = self._chip[name], self._context
@@ -120,7 +150,7 @@ class Unroller:
             reads += self._chip[name].accesses(need)
         target, workspace = self._chip[step.name], self._workspaces[step.name]
         constants = self._load_constants(step, tile.blocks)
-        writes = target.accesses(tile)
+        writes = target.accesses(tile) if step.closes else []
         shared = self._shared if step.shared_words else Buffer()
         for accesses, buffer in ((reads, constants), (writes, workspace), (writes, shared)):
             if buffer.words:
@@ -132,7 +162,9 @@ class Unroller:
             return step.commands(tile, Places(operands, target.operand(), *addresses))
 
         split = not (step.opens and step.closes)
-        self._add(Task(step.engine, step.name, step.cycles(tile), reads, writes, commands, split))
+        self.tasks.add(
+            Task(step.engine, step.name, step.cycles(tile), reads, writes, commands, split)
+        )
 
     def _load_constants(self, step: Step, blocks: range) -> Buffer:
         pieces = step.constant_runs(blocks)
@@ -144,43 +176,11 @@ class Unroller:
             self._loaded[key] = buffer
         for runs in pieces:
             chip = Access(buffer, Runs(offset, runs.total))
-            self._transfer(Engine.LOAD, step.name, Access(self.constants[step.name], runs), chip)
+            self.traffic.transfer(
+                Engine.LOAD, step.name, Access(self.constants[step.name], runs), chip
+            )
             offset += runs.total
         return buffer
 
     def _move(self, engine: Engine, name: str, region: Region, layer: str) -> None:
-        chip = self._chip[name]
-        most = max(self._context.chunk // (len(region.blocks) * chip.columns), 1)
-        for rows in chip.unwrapped(region.rows, 1 if chip.gap else most):
-            piece = Region(rows, region.blocks)
-            if name in self._context.network.patches:
-                self._unpack(name, rows, layer)
-            else:
-                self._transfer(engine, layer, self.stored[name].access(piece), chip.access(piece))
-
-    def _unpack(self, name: str, rows: range, layer: str) -> None:
-        """Load these rows of a value that is made from a picture."""
-        patches, port = self._context.network.patches[name], self._context.port
-        memory, real = self.stored[patches.source].buffer, patches.real_rows
-        edges = sorted({rows.start, rows.stop, *(n for n in (real.start, real.stop) if n in rows)})
-        for part in starmap(range, pairwise(edges)):
-            chip = self._chip[name].access(Region(part, range(1)))
-            commands = partial(load_patches, patches, part, memory, chip)
-            self._add(
-                Task(Engine.LOAD, layer, port.picture(patches, len(part)), [], [chip], commands)
-            )
-
-    def _transfer(self, engine: Engine, layer: str, memory: Access, chip: Access) -> None:
-        _, words, runs, _ = memory.runs
-        commands = partial(transfer, self._context.network.core.lanes, memory, chip)
-        source, target = (memory, chip) if engine is Engine.LOAD else (chip, memory)
-        cycles = self._context.port.transfer(words, runs)
-        self._add(Task(engine, layer, cycles, [source], [target], commands))
-
-    def _add(self, task: Task) -> None:
-        for buffer, _, _ in (*task.reads, *task.writes):
-            if buffer.first < 0:
-                buffer.first = len(self.tasks)
-                self.buffers.append(buffer)
-            buffer.last = len(self.tasks)
-        self.tasks.append(task)
+        self.traffic.move(engine, name, self._chip[name], region, layer)

@@ -40,7 +40,10 @@ def build_engine(engine: Engine, config: CoreConfig) -> Any:
                 lanes=lanes, pixels=pixels, dsps=dsps, curves=config.general_layers
             )
         case Engine.DEPTHWISE:
-            return DepthwiseEngine(lanes=lanes, dsps=config.depthwise_dsps)
+            taps, units = config.depthwise_taps, config.depthwise_curve_units
+            return DepthwiseEngine(
+                lanes=lanes, dsps=config.depthwise_dsps, taps=taps, curve_units=units
+            )
         case Engine.POOL:
             return PoolEngine(lanes=lanes, general_layers=config.general_layers)
         case Engine.TABLE:

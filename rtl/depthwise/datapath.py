@@ -1,8 +1,8 @@
 """The depthwise multiply-adds.
 
 The engine sweeps each output row from left to right, reading one column of the kernel's rows at a
-time. Each of those reads is a *step*. A step remembers its last two words, so one new word
-feeds three multipliers in every lane, with no line buffer and so no limit on width.
+time. Each of those reads is a *step*. A step remembers its last few words, so one new word feeds
+several multipliers, its *taps*, in every lane, with no line buffer and so no limit on width.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, enum, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from rtl.isa.convolution import DEPTHWISE_CHANNEL, DEPTHWISE_STEPS, DEPTHWISE_TAPS
+from rtl.isa.convolution import DEPTHWISE_CHANNEL, DEPTHWISE_STEPS
 from rtl.lib.multiplier import MULTIPLIER_LATENCY, Multiplier
 from rtl.lib.pipeline import Queue, count, delay, forward
 from rtl.lib.ports import transfer, word_layout
@@ -20,6 +20,8 @@ from rtl.lib.scaling import SCALE_LATENCY, scale, scaled_layout
 
 CHANNEL_WORDS = DEPTHWISE_CHANNEL.size // 8
 RESULT_SLOTS = 16
+INFERRED_TAPS = 3
+"""Other vendors' tools may give this many taps DSP blocks. A Zynq-7020 has none for more."""
 
 
 class Kind(enum.Enum, shape=2):  # type: ignore[call-arg]
@@ -30,25 +32,22 @@ class Kind(enum.Enum, shape=2):  # type: ignore[call-arg]
     """Passed on to the output stage."""
 
 
-ROLE = data.StructLayout(
-    {
-        "kind": Kind,
-        "step": range(DEPTHWISE_STEPS),
-        "tap": range(DEPTHWISE_TAPS),
-        "zero": 8,
-        "add": 1,
-        "emit": 1,
-    }
-)
-"""What a word is. A pixel may ``add`` to the sum, and ``emit`` it to start again from the bias."""
+def role_layout(taps: int) -> data.StructLayout:
+    """What a word is. A pixel may ``add`` to the sum, and ``emit`` it to start again from the bias.
+
+    A weight has a bit in ``taps`` for each that its step has used so far. The highest is its own.
+    """
+    flags = {"taps": taps, "zero": 8, "add": 1, "emit": 1}
+    return data.StructLayout({"kind": Kind, "step": range(DEPTHWISE_STEPS), **flags})
 
 
 class DepthwiseDatapath(wiring.Component):
-    """``lanes * DEPTHWISE_TAPS`` multiply-adds a cycle."""
+    """``lanes * taps`` multiply-adds a cycle."""
 
-    def __init__(self, *, lanes: int, dsps: int, bits: int) -> None:
-        self._lanes, self._dsps, self._bits = lanes, dsps, bits
-        word = data.StructLayout({"word": word_layout(lanes), "padding": 1, "tag": ROLE})
+    def __init__(self, *, lanes: int, taps: int, dsps: int, bits: int) -> None:
+        self._lanes, self._taps, self._dsps, self._bits = lanes, taps, dsps, bits
+        role = role_layout(taps)
+        word = data.StructLayout({"word": word_layout(lanes), "padding": 1, "tag": role})
         super().__init__(
             {
                 "words": In(stream.Signature(word)),
@@ -76,7 +75,7 @@ class DepthwiseDatapath(wiring.Component):
 
         pixels = self._window(m, role.step, is_pixel)
         weights = self._weights(m, word, role, is_weight)
-        latency = 1 + MULTIPLIER_LATENCY + DEPTHWISE_TAPS - 1
+        latency = 1 + MULTIPLIER_LATENCY + self._taps - 1
         emitting = is_pixel & role.emit
         # The choice of the bias comes after the adder, so it has a whole cycle to reach every lane.
         ends, adds = (
@@ -115,24 +114,24 @@ class DepthwiseDatapath(wiring.Component):
         for lane, byte in zip(centred, offered.word, strict=True):
             m.d.sync += lane.eq(Mux(offered.padding, 0, byte - offered.tag.zero))
         window = [centred]
-        for age in range(1, DEPTHWISE_TAPS):
+        for age in range(1, self._taps):
             m.submodules[f"history_{age}"] = ram = Ram(centred.shape().size, DEPTHWISE_STEPS)
             m.d.comb += [*ram.store(step, window[0], when=is_pixel), ram.read_address.eq(step)]
             window.insert(0, centred.shape()(ram.read_data))
         return [delay(m, word) for word in window]
 
     def _weights(self, m: Module, word: Value, role: data.View, store: Value) -> list[data.View]:
-        """This step's weights, leftmost first. Taps past the kernel's edge are zero."""
-        m.submodules.last_tap = last_tap = Ram(len(role.tap), DEPTHWISE_STEPS)
-        m.d.comb += last_tap.store(role.step, role.tap, when=store)
+        """This step's weights, leftmost first. Taps past the kernel's edges are zero."""
+        m.submodules.in_use = in_use = Ram(self._taps, DEPTHWISE_STEPS)
+        m.d.comb += in_use.store(role.step, role.taps, when=store)
         # Read a cycle early, to reach every lane in time. Channel words cover the write's delay.
-        m.d.comb += last_tap.read_address.eq(self.words.payload.tag.step)
+        m.d.comb += in_use.read_address.eq(self.words.payload.tag.step)
         weights = []
-        for tap in range(DEPTHWISE_TAPS):
+        for tap, own in enumerate(role.taps & ~(role.taps >> 1)):
             m.submodules[f"weights_{tap}"] = ram = Ram(len(word), DEPTHWISE_STEPS)
-            m.d.comb += ram.store(role.step, word, when=store & (role.tap == tap))
+            m.d.comb += ram.store(role.step, word, when=store & own)
             m.d.comb += ram.read_address.eq(role.step)
-            used = Mux(delay(m, last_tap.read_data >= tap), ram.read_data, 0)
+            used = Mux(delay(m, in_use.read_data[tap]), ram.read_data, 0)
             weights.append(data.ArrayLayout(signed(8), self._lanes)(delay(m, used)))
         return weights
 
@@ -140,8 +139,9 @@ class DepthwiseDatapath(wiring.Component):
         """One lane's sum of products, a cycle after the multipliers' for each extra tap."""
         total = None
         for tap, (pixel, weight) in enumerate(zip(pixels, weights, strict=True)):
-            dsp = (DEPTHWISE_TAPS - 1 - tap) * self._lanes + lane < self._dsps
-            multiplier = Multiplier(pixel.shape(), weight.shape(), dsp=dsp)
+            age = self._taps - 1 - tap
+            dsp, inferred = age * self._lanes + lane < self._dsps, age < INFERRED_TAPS
+            multiplier = Multiplier(pixel.shape(), weight.shape(), dsp=dsp, inferred=inferred)
             m.submodules[f"multiplier_{lane}_{tap}"] = multiplier
             m.d.comb += [multiplier.a.eq(pixel), multiplier.b.eq(weight)]
             product = multiplier.product

@@ -1,13 +1,13 @@
 """What feeds the depthwise datapath: for each block, its weights, channels and pixels."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from amaranth.hdl import Array, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 
-from rtl.depthwise.datapath import CHANNEL_WORDS, ROLE, DepthwiseDatapath, Kind
-from rtl.isa.convolution import DEPTHWISE, DEPTHWISE_TAPS
+from rtl.depthwise.datapath import CHANNEL_WORDS, DepthwiseDatapath, Kind, role_layout
+from rtl.isa.convolution import DEPTHWISE
 from rtl.isa.operands import KNOT_WORDS, WINDOW
 from rtl.lib.addressing import SIZE_BITS, LineWalker, WindowWalker
 from rtl.lib.loops import LoopNest, all_of
@@ -18,24 +18,26 @@ from rtl.lib.requantise import OutputStage
 
 _KERNEL_LOOPS = ("kernel_column", "kernel_row")
 _KERNEL_BITS = WINDOW["kernel_rows"].width
-CURVE_UNITS = 4
-"""A 3x3 kernel gives a word only every third cycle, so a few lanes' worth nearly keep up."""
 
 
 class DepthwiseEngine(wiring.Component):
     """Runs ``DEPTHWISE`` commands at one scratchpad word a cycle. Commands overlap."""
 
-    def __init__(self, *, lanes: int = 16, dsps: int = 16) -> None:
-        self._lanes, self._dsps = lanes, dsps
+    def __init__(
+        self, *, lanes: int = 16, dsps: int = 16, taps: int = 3, curve_units: int = 4
+    ) -> None:
+        self._lanes, self._dsps, self._taps, self._curve_units = lanes, dsps, taps, curve_units
         super().__init__(engine_ports(DEPTHWISE, lanes=lanes))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         lanes, command = self._lanes, self.command.payload
-        m.submodules.reader = reader = TaggedReader(ROLE, lanes=lanes)
+        m.submodules.reader = reader = TaggedReader(role_layout(self._taps), lanes=lanes)
         m.submodules.requests = requests = Skid(reader.i.payload.shape())
-        m.submodules.output = output = OutputStage(lanes=lanes, curve_units=CURVE_UNITS)
-        datapath = DepthwiseDatapath(lanes=lanes, dsps=self._dsps, bits=output.bits)
+        m.submodules.output = output = OutputStage(lanes=lanes, curve_units=self._curve_units)
+        datapath = DepthwiseDatapath(
+            lanes=lanes, taps=self._taps, dsps=self._dsps, bits=output.bits
+        )
         m.submodules.datapath = datapath
         forward(m, requests.o, reader.i)
         wiring.connect(m, reader.read, wiring.flipped(self.read))
@@ -78,13 +80,21 @@ class DepthwiseEngine(wiring.Component):
     def _walkers(
         self, m: Module, command: data.View
     ) -> tuple[LineWalker, LineWalker, WindowWalker]:
-        window = command.window
+        window, taps = command.window, self._taps
+
+        def by_width(value: Callable[[int], int]) -> Value:
+            return Array(Const(value(n or 1)) for n in range(1 << _KERNEL_BITS))[
+                window.kernel_columns
+            ]
+
         kernel = dict.fromkeys(_KERNEL_LOOPS, _KERNEL_BITS)
-        m.submodules.weights = weights = LineWalker({**kernel, "block": SIZE_BITS})
+        m.submodules.weights = weights = LineWalker({**kernel, "block": SIZE_BITS}, tag=taps)
         m.submodules.channels = channels = _ChannelWalker()
         m.submodules.pixels = pixels = WindowWalker(
             (*_KERNEL_LOOPS, "column", "row", "block"),
-            data.StructLayout({"zero": 8, "reduce": 1, "alternate": 1, "product": 1}),
+            data.StructLayout(
+                {"zero": 8, "reduce": 1, "alternate": 1, "product": 1, "fill": taps - 1}
+            ),
         )
         m.d.comb += assign(
             weights.job.payload,
@@ -92,6 +102,8 @@ class DepthwiseEngine(wiring.Component):
             kernel_columns=window.kernel_columns,
             kernel_rows=window.kernel_rows,
             blocks=command.blocks,
+            # A narrow kernel takes the newest taps, which fill soonest.
+            tag=by_width(lambda n: 1 << max(taps - n, 0)),
         )
         m.d.comb += assign(
             channels.job.payload,
@@ -105,48 +117,50 @@ class DepthwiseEngine(wiring.Component):
             job.tag, zero=command.zero, reduce=command.reduce, product=command.product
         )
         # Every source column passes through the taps, whether or not it ends a window.
-        groups = Array(Const(-(-n // DEPTHWISE_TAPS)) for n in range(1 << _KERNEL_BITS))
-        sweep = Mux(command.alternate, 2 * window.columns + 1, window.columns + 2)
-        m.d.comb += assign(job.window, columns=sweep, kernel_columns=groups[window.kernel_columns])
-        m.d.comb += job.tag.alternate.eq(command.alternate)
+        extra = (by_width(lambda n, less=less: min(n, taps) - less) for less in (2, 1))
+        sweep = (window.columns << command.alternate) + Mux(command.alternate, *extra)
+        groups = by_width(lambda n: -(-n // taps))
+        m.d.comb += assign(job.window, columns=sweep, kernel_columns=groups)
+        fill = by_width(lambda n: (1 << min(n, taps) - 1) - 1)
+        m.d.comb += assign(job.tag, alternate=command.alternate, fill=fill)
         return weights, channels, pixels
 
     def _request_weights(self, m: Module, steps: Any, requests: Any) -> Value:
         """Number each weight word by its step and tap. Returns whether a block's are all sent."""
         handshake(m, steps, requests)
-        last = steps.payload.last
-        step, tap = (Signal(ROLE[name].shape, name=name) for name in ("step", "tap"))
+        last, step = steps.payload.last, Signal.like(requests.payload.tag.step)
+        opens, further = Signal(init=1), Signal(self._taps, reset_less=True)
+        taps = Mux(opens, steps.payload.tag, further)
         m.d.comb += requests.payload.address.eq(steps.payload.address)
-        m.d.comb += assign(requests.payload.tag, kind=Kind.WEIGHT, step=step, tap=tap)
+        m.d.comb += assign(requests.payload.tag, kind=Kind.WEIGHT, step=step, taps=taps)
         with m.If(transfer(steps)):
-            m.d.sync += tap.eq(tap + 1)
-            with m.If(last.kernel_column | (tap == DEPTHWISE_TAPS - 1)):
-                m.d.sync += [tap.eq(0), step.eq(Mux(all_of(last, *_KERNEL_LOOPS), 0, step + 1))]
+            m.d.sync += [opens.eq(0), further.eq(taps | taps << 1)]
+            with m.If(last.kernel_column | taps[-1]):
+                m.d.sync += [opens.eq(1), step.eq(Mux(all_of(last, *_KERNEL_LOOPS), 0, step + 1))]
         return transfer(steps) & all_of(last, *_KERNEL_LOOPS)
 
     def _request_pixels(self, m: Module, steps: Any, requests: Any) -> Value:
         """Mark the words that complete a window. Returns whether a block's are all sent."""
         handshake(m, steps, requests)
         pixel = steps.payload
-        step = Signal(ROLE["step"].shape)
-        wait = Signal(range(DEPTHWISE_TAPS), init=DEPTHWISE_TAPS - 1)
+        step, later = Signal.like(requests.payload.tag.step), Signal.like(pixel.tag.fill)
+        # A bit for each column before the next one that ends a window.
+        wait = Mux(pixel.first.column, pixel.tag.fill, later)
         closes = all_of(pixel.last, *_KERNEL_LOOPS)
         ends_block = closes & all_of(pixel.last, "column", "row")
         with m.If(transfer(steps)):
             m.d.sync += step.eq(Mux(closes, 0, step + 1))
-            with m.If(closes & pixel.last.column):
-                m.d.sync += wait.eq(wait.init)
-            with m.Elif(closes):
-                m.d.sync += wait.eq(Mux(wait == 0, pixel.tag.alternate, wait - 1))
+            with m.If(closes):
+                m.d.sync += later.eq(Mux(wait[0], wait >> 1, pixel.tag.alternate))
         m.d.comb += assign(requests.payload, address=pixel.address, padding=pixel.padding)
         m.d.comb += assign(
             requests.payload.tag,
             kind=Mux(pixel.tag.product & pixel.first.kernel_row, Kind.WEIGHT, Kind.PIXEL),
             step=step | pixel.tag.product,
-            tap=DEPTHWISE_TAPS - 1,
+            taps=1 << self._taps - 1,
             zero=pixel.tag.zero,
-            add=wait == 0,
-            emit=Mux(pixel.tag.reduce, ends_block, closes & (wait == 0)),
+            add=~wait[0],
+            emit=Mux(pixel.tag.reduce, ends_block, closes & ~wait[0]),
         )
         return transfer(steps) & ends_block
 

@@ -12,7 +12,8 @@ POINTWISE = data.StructLayout(
         "residual_shift": 2,
         "upsample": 1,
         "odd_row": 1,
-        "unused": 11,
+        "bytewise": 1,
+        "unused": 10,
         "source": VIEW,
         "target": VIEW,
         "window": WINDOW,
@@ -41,6 +42,9 @@ A sum may be split over consecutive commands of the same outputs, if the accumul
 pixels of all their target blocks. Only the ``first`` starts from the bias. Only the ``last``
 writes, and only it may have a curve.
 
+With ``bytewise``, each tile first rotates the sums left by a byte, and an output is the low byte of
+its shifted sum, which never overflows. Four such commands write whole sums out, or read them back.
+
 With ``upsample``, output (y, x) adds residual ((y + odd_row) // 2, x // 2).
 """
 
@@ -67,19 +71,17 @@ DEPTHWISE = data.StructLayout(
 
 From ``weights`` on, each block has one word of signed weights for each kernel row and column. From
 ``channels`` on, each block has four words: word n holds byte n of each ``DEPTHWISE_CHANNEL``.
-``kernel_rows * ceil(kernel_columns / DEPTHWISE_TAPS)`` is at most ``DEPTHWISE_STEPS``.
 
-The engine sweeps source columns ``column_step`` apart, and a kernel's taps are consecutive columns
-of that sweep; ``column_dilation`` must be ``DEPTHWISE_TAPS`` times as much. With ``alternate``,
-only every other window gives an output. Outputs are written ``target_step`` words apart.
+The engine takes each kernel row in groups of as many columns as it has *taps*. A kernel has at most
+``DEPTHWISE_STEPS`` such groups. A group's columns lie ``column_step`` apart in the source, as do
+the windows, and each group starts ``column_dilation`` after the last. With ``alternate``, only
+every other window gives an output. Outputs are written ``target_step`` words apart.
 
-With ``product`` the kernel is 2x3, and the word under its first row stands in for the last weight
-of its second. The other weights must be zero.
+With ``product`` the kernel is 2x1, and the word under its first row stands in for its second
+weight.
 
 With ``reduce`` the kernel is 1x1 and all of a block's windows add into its one output.
 """
 
 DEPTHWISE_CHANNEL = data.StructLayout({"bias": signed(28), "shift": SHIFT_BITS})
 DEPTHWISE_STEPS = 16
-DEPTHWISE_TAPS = 3
-"""Kernel columns that the engine multiplies at once, in every lane."""

@@ -25,9 +25,8 @@ CHANNEL_WORDS = 8
 RESULT_SLOTS = 32
 """Just more than the cycles that a result takes, so that one can leave on every cycle."""
 
-ROLE = data.StructLayout(
-    dict.fromkeys(("new_tile", "new_block", "new_command", "channels", "first_tile", "emit"), 1)
-)
+_MARKED = ("new_tile", "channels", "first_tile", "emit", "bytewise")
+ROLE = data.StructLayout(dict.fromkeys(("new_block", "new_command", *_MARKED), 1))
 """What a pixel opens; and whether it takes new channels, starts from the bias and gives a result.
 
 Each block of a command has the accumulators after the last one's, going round when they run out.
@@ -80,6 +79,7 @@ class SystolicArray(wiring.Component):
                 sums.partial.eq(product.total),
                 sums.correction.eq(correction),
                 sums.first.eq(marks[summed].first_tile),
+                sums.rotate.eq(marks[summed].bytewise),
                 sums.write.eq(marks[summed + sums.WRITE_LAG].valid),
                 sums.write_pixel.eq(marks[summed + sums.WRITE_LAG].pixel),
             ]
@@ -95,7 +95,7 @@ class SystolicArray(wiring.Component):
         return m
 
     def _marks(self, m: Module, length: int) -> list[data.View]:
-        flags = dict.fromkeys(("valid", "new_tile", "channels", "first_tile", "emit"), 1)
+        flags = dict.fromkeys(("valid", *_MARKED), 1)
         layout = data.StructLayout(
             {**flags, "pixel": range(self._pixels), "slot": range(RESULT_SLOTS)}
         )
@@ -107,6 +107,7 @@ class SystolicArray(wiring.Component):
             new_tile=entering & role.new_tile,
             channels=entering & role.channels,
             first_tile=role.first_tile,
+            bytewise=role.bytewise,
             emit=entering & role.emit,
         )
         m.d.sync += assign(latest, **{name: now[name] for name in flags})
@@ -155,9 +156,10 @@ class SystolicArray(wiring.Component):
         forward(m, output.o, self.results)
         head, leaving = Signal(range(RESULT_SLOTS)), transfer(output.i)
         for n, (scaled, mark) in enumerate(results):
-            m.submodules[f"results_{n}"] = ram = Ram(len(Value.cast(scaled)), RESULT_SLOTS)
+            whole = Value.cast(scaled)
+            m.submodules[f"results_{n}"] = ram = Ram(len(whole), RESULT_SLOTS)
             m.d.comb += [
-                *ram.store(mark.slot, scaled, when=mark.emit),
+                *ram.store(mark.slot, Mux(mark.bytewise, whole[:8], whole), when=mark.emit),
                 ram.read_address.eq(head),
                 output.i.payload[n].eq(ram.read_data),
             ]

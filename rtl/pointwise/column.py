@@ -91,6 +91,7 @@ class Accumulator(wiring.Component):
                 "partial": In(PARTIAL),
                 "correction": In(PARTIAL),
                 "first": In(1),
+                "rotate": In(1),
                 "write": In(1),
                 "write_pixel": In(range(pixels)),
                 "scaled": Out(scaled_layout(bits)),
@@ -105,8 +106,9 @@ class Accumulator(wiring.Component):
             m.d.sync += channel.eq(self.channel)
 
         base, corrected, total = (Signal(s, reset_less=True) for s in (SUM, PARTIAL, SUM))
+        held = delay(m, sums.read_data)
         m.d.sync += [
-            base.eq(Mux(self.first, channel.bias, delay(m, sums.read_data))),
+            base.eq(Mux(self.first, channel.bias, Mux(self.rotate, held.rotate_left(8), held))),
             corrected.eq(self.partial - self.correction),
             total.eq(base + corrected),
         ]

@@ -67,7 +67,7 @@ class PointwiseEngine(wiring.Component):
     def _feed_pixels(self, m: Module, command: data.View, pixels: Any) -> Any:
         m.submodules.source = walker = WindowWalker(
             ("column", "row", *_TILE_LOOPS, "repeat"),
-            data.StructLayout({"zero": 8, "first": 1, "last": 1}),
+            data.StructLayout({"zero": 8, "first": 1, "last": 1, "bytewise": 1}),
         )
         tag = data.StructLayout({"role": ROLE, "zero": 8})
         m.submodules.source_reader = reader = TaggedReader(tag, lanes=self._lanes)
@@ -82,10 +82,12 @@ class PointwiseEngine(wiring.Component):
             *assign(job, view=command.source, window=command.window),
             *assign(job, blocks=command.source_blocks, repeats=command.target_blocks),
             *assign(job.tag, zero=command.zero, first=command.first, last=command.last),
+            job.tag.bytewise.eq(command.bytewise),
             *assign(reader.i.payload, address=step.address, padding=step.padding),
             reader.i.payload.tag.zero.eq(step.tag.zero),
             *assign(
                 reader.i.payload.tag.role,
+                bytewise=step.tag.bytewise,
                 new_tile=all_of(step.first, "column", "row"),
                 new_block=new_block,
                 new_command=all_of(step.first),

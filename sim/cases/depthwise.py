@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from itertools import product
 
 import torch
 
@@ -45,12 +46,18 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
         (3, 2, 2),
         (5, 2, 3),
         (3, 3, 1),
+        (7, 1, 1),
+        (7, 2, 1),
         (3, 1, 36),
         (15, 1, 1),
     ):
         op = depthwise(rng, "y", "x", (9, size, size), stride=stride, dilation=dilation)
         name = f"{size}x{size} stride {stride}, dilation {dilation}"
         yield Case.of(name, op, x=pixels(9, 6 + dilation, 9 + dilation))
+
+    for columns, stride in product((4, 6, 9, 11), (1, 2)):
+        op = depthwise(rng, "y", "x", (9, 2, columns), stride=stride)
+        yield Case.of(f"2x{columns} stride {stride}", op, x=pixels(9, 3, 15))
 
     for number in range(30):
         channels, kernel = rng.randint(1, 50), (rng.randint(1, 5), rng.randint(1, 5))
@@ -69,8 +76,8 @@ def _averages_and_scales(rng: random.Random) -> Iterator[Case]:
     gated = ChannelScale(name="y", inputs=("x", "g"), shift=7, input_zero=77, **random_clamp(rng))
     yield Case.of("channel scale", gated, x=pixels(40, 5, 9), g=pixels(40, 1, 1) // 2)
     for shape in ((5, 1, 1), (40, 5, 9)):
-        product = Product(name="y", inputs=("x", "g"), shift=7, input_zero=77, **random_clamp(rng))
-        yield Case.of(f"product of {shape}", product, x=pixels(*shape), g=pixels(*shape))
+        op = Product(name="y", inputs=("x", "g"), shift=7, input_zero=77, **random_clamp(rng))
+        yield Case.of(f"product of {shape}", op, x=pixels(*shape), g=pixels(*shape))
 
 
 def _curves(rng: random.Random) -> Iterator[Case]:

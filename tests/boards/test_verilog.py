@@ -11,7 +11,7 @@ from filelock import FileLock
 from boards import verilog
 from boards.export.modules import BENCH_FOLDER
 from compiler.errors import UserError
-from rtl.config import LARGE
+from rtl.config import WIDE
 from sim.check import MODULES
 from sim.yosys import run_tool
 
@@ -138,8 +138,8 @@ def xilinx_cells(source, top, folder):
 @pytest.mark.tools
 def test_xilinx_7_gets_dsps_and_block_ram(exported, tmp_path):
     array = xilinx_cells(exported / "rcnn_pointwise.v", "rcnn_pointwise", tmp_path)
-    assert array["DSP48E1"] >= LARGE.pointwise_dsps and "$mul" not in array
+    assert array["DSP48E1"] >= WIDE.pointwise_dsps and "$mul" not in array
     assert array.get("RAMB18E1", 0) + array.get("RAMB36E1", 0) >= 8 and "$mem_v2" not in array
     scratchpad = xilinx_cells(exported / "rcnn_core.v", "rcnn_core_u_core_scratchpad", tmp_path)
     halves = 2 * scratchpad.get("RAMB36E1", 0) + scratchpad.get("RAMB18E1", 0)
-    assert halves * 2304 >= LARGE.scratchpad_bytes and "$mem_v2" not in scratchpad
+    assert halves * 2304 >= WIDE.scratchpad_bytes and "$mem_v2" not in scratchpad

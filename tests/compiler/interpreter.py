@@ -12,6 +12,7 @@ from compiler.job import Outcome
 from rtl.isa.convolution import DEPTHWISE, POINTWISE
 from rtl.isa.header import HEADER, Engine, Opcode, brief_words, command_words
 from rtl.isa.operands import KNOT_WORDS, SEGMENT_PAIR
+from rtl.isa.table import TABLE, TABLE_CYCLES_PER_WORD, TABLE_ROW_BYTES, TABLE_WORDS
 from rtl.isa.transfer import BEAT_BYTES, LOAD, TRANSFER
 
 LAYOUTS = {
@@ -19,6 +20,7 @@ LAYOUTS = {
     Engine.STORE: TRANSFER,
     Engine.POINTWISE: POINTWISE,
     Engine.DEPTHWISE: DEPTHWISE,
+    Engine.TABLE: TABLE,
 }
 
 
@@ -54,6 +56,9 @@ class Interpreter:
         core, noise = job.target.core, np.random.default_rng(self.seed)
         self.core, self.lanes = core, core.lanes
         self.chip = noise.integers(256, size=(core.scratchpad_words, core.lanes), dtype=np.uint8)
+        self.sums = noise.integers(
+            1 << 31, size=(core.accumulator_pixels, core.lanes), dtype=np.int32
+        )
         code = dict(job.resident)[job.entry]
         self.memory = noise.integers(256, size=job.resident[-1].address + len(code), dtype=np.uint8)
         for address, content in (*job.resident, *job.inputs):
@@ -110,17 +115,28 @@ class Interpreter:
         for memory, chip in self.runs(command):
             memory[:] = chip
 
+    def table(self, command):
+        parts = self.chip[command.table :][:TABLE_WORDS].reshape(
+            -1, self.lanes // TABLE_CYCLES_PER_WORD
+        )
+        source, target = (
+            side.address + np.arange(command.rows)[:, None] * (side.step + command.words - 1)
+            for side in (command.source, command.target)
+        )
+        words = np.arange(command.words)
+        self.chip[target + words] = parts[:, :TABLE_ROW_BYTES].flatten()[self.chip[source + words]]
+
     def signed_words(self, address, *shape):
         words = self.chip[address : address + np.prod(shape)]
         return words.view(np.int8).astype(np.int64).reshape(*shape, self.lanes)
 
-    def taps(self, command, blocks, stride, dilation):
+    def taps(self, command, blocks, stride, offset):
         """The source under each kernel position, as [row][column][block][lane]."""
         window, view = command.window, command.source
         outputs = np.arange(window.rows)
         for row, column in np.ndindex(window.kernel_rows, window.kernel_columns):
             rows = row * window.row_dilation + window.row_step * outputs
-            columns = column * dilation + stride * np.arange(window.columns)
+            columns = offset(column) + stride * np.arange(window.columns)
             real = np.outer(
                 (window.top <= rows) & (rows < window.bottom),
                 (window.left <= columns) & (columns < window.right),
@@ -154,25 +170,29 @@ class Interpreter:
     def pointwise(self, command):
         window, lanes, curve = command.window, self.lanes, command.curve
         held = 1 if command.first and command.last else command.target_blocks
-        assert window.rows * window.columns * held <= self.core.accumulator_pixels
-        taps = self.taps(command, command.source_blocks, window.column_step, window.column_dilation)
+        pixels = window.rows * window.columns
+        assert pixels * held <= self.core.accumulator_pixels
+        step, dilation = window.column_step, window.column_dilation
+        taps = self.taps(command, command.source_blocks, step, lambda column: column * dilation)
         source = np.concatenate(list(taps), 2)
         address = command.weights + KNOT_WORDS * curve.used
-        if command.first:
-            self.sums = {}
         for block in range(command.target_blocks):
             shifts, address = address, address + curve.used
             if command.first or command.last:
                 channels = self.chip[address : address + 8].reshape(-1).view(np.int32)
-                self.sums.setdefault(block, channels[::2].astype(np.int64))
                 address += 8
             tiles = self.signed_words(address, source.shape[2], lanes)
             address += source.shape[2] * lanes
             surplus = (tiles[..., ::2] * tiles[..., 1::2]).sum((0, 2))
             products = np.tensordot(source, tiles, ((2, 3), (0, 2)))
-            self.sums[block] = self.sums[block] + products + surplus
+            place = (block * pixels + np.arange(pixels).reshape(source.shape[:2])) % len(self.sums)
+            sums = self.sums[place]
+            if command.bytewise:
+                sums = sums << 8 | sums >> 24 & 255
+            self.sums[place] = (channels[::2] if command.first else sums) + products + surplus
             if command.last:
-                values = self.sums[block].astype(np.int32) >> channels[1::2]
+                values = self.sums[place] >> channels[1::2]
+                values = values & 255 if command.bytewise else values
                 values = self.curve(curve, values, command.weights, shifts)
                 if command.add_residual:
                     rows = (np.arange(window.rows) + command.odd_row) >> command.upsample
@@ -184,12 +204,16 @@ class Interpreter:
 
     def depthwise(self, command):
         window, blocks, curve = command.window, command.blocks, command.curve
-        step = window.column_step
-        taps = list(self.taps(command, blocks, step << command.alternate, step))
+        step, width = window.column_step, self.core.depthwise_taps
+
+        def offset(column):
+            return column // width * window.column_dilation + column % width * step
+
+        taps = list(self.taps(command, blocks, step << command.alternate, offset))
         weights = self.signed_words(command.weights, blocks, len(taps))
         sums = sum((values - command.zero) * weights[:, tap] for tap, values in enumerate(taps))
         if command.product:
-            sums += (taps[5] - command.zero) * taps[2].astype(np.int8)
+            sums += (taps[1] - command.zero) * taps[0].astype(np.int8)
         if command.reduce:
             sums = sums.sum((0, 1), keepdims=True)
         for block in range(blocks):

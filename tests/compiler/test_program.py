@@ -58,6 +58,15 @@ def test_a_streamed_input_serves_several_blocks_of_outputs():
     assert program.bytes_moved < 2 * 3000 * 128 + 3 * net.inputs["x"].numel()
 
 
+@pytest.mark.parametrize("on_rtl", [False, True])
+def test_sums_that_outgrow_the_accumulators_wait_in_the_scratchpad(on_rtl):
+    net = Builder(1400, 3, 16)
+    net.conv("x", 120, 1, net.conv("x", 120, groups=20), curved=True)
+    machine = Simulator(LARGE, stall_seed=1) if on_rtl else None
+    program, _ = check(net, shrunk(LARGE, 4096, accumulator_pixels=96), machine=machine)
+    assert any(c.fields.get("bytewise") for task in program.tasks for c in task.commands())
+
+
 def test_a_squeeze_averages_its_map_on_the_way_to_memory():
     net = Builder(16, 12, 12)
     x = net.depthwise(net.conv("x", 320))

@@ -9,7 +9,6 @@ from compiler.lowering.layout import ceil_div
 from compiler.ops.convolution import Conv, Kernel
 from compiler.schedule.timing import Port
 from rtl.config import Target
-from rtl.isa.convolution import DEPTHWISE_TAPS
 from rtl.isa.header import Engine
 
 SYSTOLIC_SIDE = 16
@@ -42,7 +41,7 @@ def bounds(graph: Graph, input_shapes: Mapping[str, Shape], target: Target) -> B
         blocks[-1][2] += weights * byte_cycles
         if not isinstance(op, Conv):
             if Engine.DEPTHWISE in core.engines:
-                blocks[-1][1] += weights * pixels / (core.lanes * DEPTHWISE_TAPS)
+                blocks[-1][1] += weights * pixels / (core.lanes * core.depthwise_taps)
             else:
                 blocks[-1][0] += weights * pixels / core.lanes
             continue

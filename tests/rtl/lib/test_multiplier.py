@@ -19,10 +19,13 @@ from sim.yosys import run_script
         (signed(8), unsigned(6)),
     ],
 )
-def test_adders_equal_the_portable_multiplier_for_every_input(a, b, tmp_path):
+@pytest.mark.parametrize("ecp5", [True, False])
+def test_adders_equal_the_portable_multiplier_for_every_input(a, b, ecp5, tmp_path):
     """Yosys proves it."""
-    platform = SimpleNamespace(ecp5_cells=True)
-    adders = rtlil.convert(Multiplier(a, b, dsp=False), name="adders", platform=platform)
+    platform = SimpleNamespace(ecp5_cells=ecp5)
+    adders = rtlil.convert(
+        Multiplier(a, b, dsp=False, inferred=False), name="adders", platform=platform
+    )
     (tmp_path / "portable.il").write_text(rtlil.convert(Multiplier(a, b), name="portable"))
     script = f"""
         read_verilog -defer +/ecp5/cells_sim.v; hierarchy -top adders; proc; flatten -wb;

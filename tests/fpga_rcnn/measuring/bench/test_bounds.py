@@ -12,10 +12,10 @@ def test_a_plain_array_takes_4_39_million_cycles_for_mobilenet():
 
 def test_each_block_is_bound_by_its_own_slowest_part():
     net = Builder(16, 8, 8)
-    narrow = net.conv(net.depthwise("x"), 16)
+    narrow = net.conv(net.depthwise("x", 5), 16)
     net.conv(net.average(narrow), 1024)
-    depthwise, weights = 64 * 9 * 16 // 48, 16 * 1024 // 8
-    traffic = (16 * 64 + 9 * 16 + 16 * 16) // 8
+    depthwise, weights = 64 * 25 * 16 // 80, 16 * 1024 // 8
+    traffic = (16 * 64 + 25 * 16 + 16 * 16) // 8
     assert traffic < depthwise
     limits = bounds(net.graph(), net.input_shapes, TARGETS["axi"])
     assert limits == (depthwise + weights, traffic + weights)
