@@ -22,6 +22,8 @@ class CoreConfig:
     """Kernel columns that the depthwise engine multiplies at once, in every lane: 3 or 5."""
     depthwise_curve_units: int = 4
     """A 3x3 kernel gives a word only every third cycle, so a few lanes' worth nearly keep up."""
+    winograd: bool = False
+    """Whether the array can run dense kernels three columns wide in two thirds of the cycles."""
     queue_words: int = 512
     """Depth of each engine's instruction queue."""
     accumulator_pixels: int = 512
@@ -77,6 +79,7 @@ LARGE = CoreConfig(
     scratchpad_banks=4,
     pointwise_dsps=136,
     depthwise_dsps=16,
+    winograd=True,
 )
 WIDE = replace(LARGE, scratchpad_bytes=448 * 1024, depthwise_taps=5, depthwise_curve_units=8)
 """For a Zynq-7020, which has logic and block RAM to spare."""

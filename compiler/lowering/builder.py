@@ -12,6 +12,7 @@ from compiler.lowering import boxes, depthwise, heads, moves, pool, table
 from compiler.lowering.banded import BandedStep, grouped_step, ungrouped
 from compiler.lowering.joined import JoinedStep
 from compiler.lowering.layout import Layout, ceil_div
+from compiler.lowering.paired import dense_step
 from compiler.lowering.pixels import MAX_CHANNELS, Picture, plain_patches, read_patches
 from compiler.lowering.pointwise import ConvStep
 from compiler.lowering.step import Step
@@ -115,7 +116,7 @@ class Builder:
         op = replace(op, inputs=tuple(piece.source for piece in operands))
         arguments = [piece.layout for piece in operands], self.shapes[op.name], self.core
         if len(pieces) == 1:
-            return self._add(ConvStep(op, *arguments))
+            return self._add(dense_step(op, *arguments))
         return self._add(JoinedStep(op, *arguments, [piece.channels for piece in pieces]))
 
     def _residual(self, op: Conv) -> list[Piece]:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from itertools import product
 
+from compiler.lowering.banded import BandedStep
 from compiler.lowering.carrying import SUM_BYTES
 from compiler.lowering.layout import Runs, cut, cut_evenly
+from compiler.lowering.paired import PairedStep
 from compiler.lowering.pointwise import ConvStep
 from compiler.lowering.step import Step
 from compiler.lowering.window import MAX_KERNEL
@@ -27,11 +29,12 @@ class PartialSum(ConvStep):
         stops = tuple(span.stop for span in terms)
         self.closes = stops == (window.rows.kernel, window.columns.kernel, depth)
         position = kernel_rows.start * window.columns.kernel + kernel_columns.start
+        together = whole.tiles_together
         self._share = Runs(
-            start=(position * depth + blocks.start) * lanes,
-            words=len(blocks) * lanes,
-            runs=len(kernel_rows) * len(kernel_columns),
-            stride=depth * lanes,
+            start=(position * depth + blocks.start * together) * lanes,
+            words=len(blocks) * together * lanes,
+            runs=len(kernel_rows) * len(kernel_columns) // together,
+            stride=depth * together * lanes,
         )
 
     def constant_runs(self, blocks: range) -> tuple[Runs, ...]:
@@ -42,6 +45,10 @@ class PartialSum(ConvStep):
             runs.append(Runs(tiles - header, header))
             runs.append(self._share._replace(start=tiles + self._share.start))
         return tuple(run for run in runs if run.words)
+
+
+class PartialPairs(PartialSum, PairedStep):
+    """The same of a convolution that is run in pairs of columns."""
 
 
 class Splitter:
@@ -56,7 +63,7 @@ class Splitter:
 
         Each reads about ``limit`` words of weights and, if ``streamed``, no more of its input.
         """
-        if type(step) is not ConvStep:
+        if not isinstance(step, ConvStep) or isinstance(step, BandedStep):
             return [] if streamed else [step]
         window, lanes = step.window, step.core.lanes
         oversize = window.is_oversize
@@ -95,4 +102,5 @@ def _split(step: ConvStep, depth: int, by_rows: bool) -> list[Step]:
         cut_evenly(range(len(step.source_blocks)), depth),
     )
     pieces = product(cut(step.columns, step.core.accumulator_pixels), terms)
-    return [PartialSum(step, *piece) for piece in pieces]
+    kind = PartialPairs if isinstance(step, PairedStep) else PartialSum
+    return [kind(step, *piece) for piece in pieces]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -20,9 +21,10 @@ COMMAND_GAP = 4
 CHANNEL_WORDS = POINTWISE_CHANNEL.size // 8
 
 
-def channel_words(bias: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
+def channel_words(bias: torch.Tensor, shift: torch.Tensor, odd_bias: Any = 0) -> torch.Tensor:
     """The bytes of each target block's channel words."""
     channels = bias % (1 << POINTWISE_CHANNEL["bias"].width)
+    channels |= odd_bias << POINTWISE_CHANNEL["odd_bias"].offset
     return (channels | shift << POINTWISE_CHANNEL["shift"].offset).view(torch.int8)
 
 
@@ -36,6 +38,8 @@ class ConvStep(Step):
     splits_rows = True
     any_order = True
     allows_gaps = True
+    tiles_together = 1
+    """How many of a source block's tiles lie next to each other."""
 
     def __init__(
         self,
@@ -110,11 +114,14 @@ class ConvStep(Step):
             blocks.append(pairs.sum((0, 1, 2, 4)) + self.op.input_zero * wide.sum((0, 1, 2, 4)))
         return torch.stack(blocks)
 
+    def channels(self, surplus: torch.Tensor) -> torch.Tensor:
+        bias, shift = self.finish.channels()
+        return channel_words(bias - surplus, shift)
+
     def blocks(self, weights: torch.Tensor, surplus: torch.Tensor) -> torch.Tensor:
         """The bytes of each target block's header and tiles."""
-        bias, shift = self.finish.channels()
         header = [self.finish.shifts()] * self.closes
-        header += [channel_words(bias - surplus, shift)] * (self.opens or self.closes)
+        header += [self.channels(surplus)] * (self.opens or self.closes)
         return torch.cat([*header, weights.flatten(1)], 1)
 
     def constants(self) -> bytes:
@@ -140,18 +147,19 @@ class ConvStep(Step):
         return most // columns, columns
 
     def cycles(self, tile: Region) -> int:
-        lanes, header = self.core.lanes, self.header_words
         rows, columns = len(tile.rows), len(self.columns)
         height, width = self.piece(len(tile.blocks))
         count = ceil_div(rows, height) * ceil_div(columns, width)
         pixels = rows * columns / count
+        return round(count * (len(tile.blocks) * self._block_cycles(pixels) + COMMAND_GAP))
+
+    def _block_cycles(self, pixels: float) -> float:
+        lanes, header = self.core.lanes, self.header_words
         if self.core.scratchpad_banks == 1:
             # Pixels, weights and residual take turns.
             residual = pixels * self.closes * (len(self.sources) - 1)
-            block = self.tiles * max(pixels + lanes, 2 * lanes) + header + residual
-        else:
-            block = (self.tiles - 1) * max(pixels, lanes + 1) + max(pixels, lanes + 1 + header)
-        return round(count * (len(tile.blocks) * block + COMMAND_GAP))
+            return self.tiles * max(pixels + lanes, 2 * lanes) + header + residual
+        return (self.tiles - 1) * max(pixels, lanes + 1) + max(pixels, lanes + 1 + header)
 
     def commands(self, tile: Region, places: Places) -> Iterator[Command]:
         height, width = self.piece(len(tile.blocks))

@@ -36,8 +36,9 @@ def build_engine(engine: Engine, config: CoreConfig) -> Any:
             return StoreEngine(lanes=lanes)
         case Engine.POINTWISE:
             pixels, dsps = config.accumulator_pixels, config.pointwise_dsps
+            curves, winograd = config.general_layers, config.winograd
             return PointwiseEngine(
-                lanes=lanes, pixels=pixels, dsps=dsps, curves=config.general_layers
+                lanes=lanes, pixels=pixels, dsps=dsps, curves=curves, winograd=winograd
             )
         case Engine.DEPTHWISE:
             taps, units = config.depthwise_taps, config.depthwise_curve_units

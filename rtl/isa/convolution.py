@@ -13,7 +13,8 @@ POINTWISE = data.StructLayout(
         "upsample": 1,
         "odd_row": 1,
         "bytewise": 1,
-        "unused": 10,
+        "in_pairs": 1,
+        "unused": 9,
         "source": VIEW,
         "target": VIEW,
         "window": WINDOW,
@@ -45,10 +46,18 @@ writes, and only it may have a curve.
 With ``bytewise``, each tile first rotates the sums left by a byte, and an output is the low byte of
 its shifted sum, which never overflows. Four such commands write whole sums out, or read them back.
 
+``in_pairs`` needs a core with ``winograd``. The kernel is three columns wide, and the outputs are
+whole rows of an even length, with one column of padding at each end; but ``source`` and ``window``
+start at the first real column. Each kernel row and source block has three tiles together: the left
+column's, the right's and the middle's. Odd columns start from ``odd_bias``. The sum gains other
+constant terms, which ``rtl.pointwise.pairing`` sets out.
+
 With ``upsample``, output (y, x) adds residual ((y + odd_row) // 2, x // 2).
 """
 
-POINTWISE_CHANNEL = data.StructLayout({"bias": signed(32), "shift": SHIFT_BITS, "unused": 28})
+POINTWISE_CHANNEL = data.StructLayout(
+    {"bias": signed(32), "shift": SHIFT_BITS, "odd_bias": signed(28)}
+)
 
 DEPTHWISE = data.StructLayout(
     {

@@ -73,13 +73,14 @@ class WindowWalker(Walker):
     """Every position of a sliding kernel, in the loop order that an engine asks for.
 
     The loops are ``column``, ``row``, ``kernel_column``, ``kernel_row``, ``block`` and, optionally,
-    ``repeat``.
+    ``repeat`` and ``pass``. The last has two turns if the job says ``twice``, and otherwise one.
     """
 
     def __init__(self, loops: Sequence[str], tag: ShapeLike) -> None:
+        counts = {"blocks": SIZE_BITS + 1, "repeats": SIZE_BITS}
         super().__init__(
             loops,
-            job={"view": VIEW, "window": WINDOW, "blocks": SIZE_BITS + 1, "repeats": SIZE_BITS},
+            job={"view": VIEW, "window": WINDOW, **counts, "twice": 1},
             step={"address": ADDRESS_BITS, "padding": 1},
             tag=tag,
         )
@@ -89,6 +90,7 @@ class WindowWalker(Walker):
         return {name: job.window[f"{name}s"] for name in sliding} | {
             "block": job.blocks,
             "repeat": job.repeats,
+            "pass": Cat(~job.twice, job.twice),
         }
 
     def describe(

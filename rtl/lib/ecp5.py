@@ -1,5 +1,7 @@
 """The two ECP5 cells that the core instantiates."""
 
+from collections.abc import Callable, Sequence
+
 from amaranth.hdl import ClockSignal, Const, Instance, Module, Signal, Value, signed
 
 DSP_BITS = 18
@@ -24,17 +26,25 @@ def dsp_product(m: Module, a: Value, b: Value) -> Value:
 
 
 def gated_sum(m: Module, x: Value, use_x: Value, y: Value, use_y: Value, *, less: bool) -> Value:
-    """``x * use_x + y * use_y``, or with ``less`` the second term less the first, in as many bits.
+    """``x * use_x + y * use_y``, or with ``less`` the second less the first, in as many bits."""
+    inputs = [(a, use_x, c, use_y) for a, c in zip(x, y, strict=True)]
+    return carry_chain(m, lambda a, b, c, d: a & b ^ c & d ^ less, inputs, less)
 
-    A carry cell's own tables have room for the gates, which Yosys would put in as many LUTs again.
+
+def carry_chain(
+    m: Module, differ: Callable[..., int], inputs: Sequence[Sequence[Value]], carry_in: int
+) -> Value:
+    """A sum. ``differ`` says, from each place's four ``inputs``, whether its two bits differ.
+
+    A carry cell's own tables have room for gates, which Yosys would put in as many LUTs again.
     The cell takes its carry from inputs A and B, as the table is when C and D are low.
     """
-    table = sum(((n & 3 == 3) ^ (n >> 2 == 3) ^ less) << n for n in range(16))
-    total, carry = Signal(len(x) + len(x) % 2), Const(less)
-    for low in range(0, len(x), 2):
+    table = sum(differ(*(n >> pin & 1 for pin in range(4))) << n for n in range(16))
+    total, carry = Signal(len(inputs) + len(inputs) % 2), Const(carry_in, 1)
+    for low in range(0, len(inputs), 2):
         pins: dict[str, Value] = {}
-        for half, bit in enumerate((low, min(low + 1, len(x) - 1))):
-            gates = zip("ABCD", (x[bit], use_x, y[bit], use_y), strict=True)
+        for half, bit in enumerate((low, min(low + 1, len(inputs) - 1))):
+            gates = zip("ABCD", inputs[bit], strict=True)
             pins |= {f"i_{pin}{half}": value for pin, value in gates}
             pins[f"o_S{half}"] = total[low + half]
         following = Signal()
@@ -47,4 +57,4 @@ def gated_sum(m: Module, x: Value, use_x: Value, y: Value, use_y: Value, *, less
             **pins,
         )
         carry = following
-    return total[: len(x)]
+    return total[: len(inputs)]

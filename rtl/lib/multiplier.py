@@ -45,7 +45,7 @@ class Multiplier(wiring.Component):
 def _adders(m: Module, a: Value, b: Value, row: Callable[[Value, Value], Value]) -> Value:
     """Long multiplication, two bits of ``b`` to a row."""
     if len(b) % 2:
-        raise ValueError("a multiplier built from logic needs an even width for b")
+        b = Cat(b, b[-1]).as_signed() if b.shape().signed else Cat(b, 0)
     digits = [b[n : n + 2] for n in range(0, len(b), 2)]
     if b.shape().signed:
         digits[-1] = digits[-1].as_signed()

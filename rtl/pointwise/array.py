@@ -17,7 +17,15 @@ from rtl.lib.pipeline import Queue, Stage, assign, count, delay, forward
 from rtl.lib.ports import transfer, word_layout
 from rtl.lib.ram import Ram
 from rtl.lib.scaling import scaled_layout
-from rtl.pointwise.column import CHANNEL, Accumulator, DotProduct, dot_latency, paired_products
+from rtl.pointwise import pairing
+from rtl.pointwise.column import (
+    Accumulator,
+    DotProduct,
+    channel_layout,
+    dot_latency,
+    paired_products,
+)
+from rtl.pointwise.tiles import TileBuffer
 
 CHANNEL_WORDS = 8
 """Words that hold a block's ``POINTWISE_CHANNEL`` entries, whatever the lanes."""
@@ -39,13 +47,16 @@ _ENTRY = 3
 class SystolicArray(wiring.Component):
     """``lanes`` x ``lanes`` multiply-adds a cycle. A tile takes at least ``lanes`` cycles."""
 
-    def __init__(self, *, lanes: int, pixels: int, dsps: int, bits: int) -> None:
+    def __init__(self, *, lanes: int, pixels: int, dsps: int, bits: int, winograd: bool) -> None:
         self._lanes, self._pixels, self._dsps, self._bits = lanes, pixels, dsps, bits
-        word = word_layout(lanes)
-        constant = data.StructLayout({"word": word, "channels": 1, "ends_tile": 1})
+        self._winograd = winograd
+        operands = data.ArrayLayout(pairing.OPERAND_BITS if winograd else 8, lanes)
+        pixel = data.StructLayout({"word": operands, "role": ROLE, "pair": pairing.PAIR})
+        flags = dict.fromkeys(("channels", "in_pairs", "ends_tile"), 1)
+        constant = data.StructLayout({"word": word_layout(lanes), **flags})
         super().__init__(
             {
-                "pixels": In(stream.Signature(data.StructLayout({"word": word, "role": ROLE}))),
+                "pixels": In(stream.Signature(pixel)),
                 "constants": In(stream.Signature(constant)),
                 "results": Out(stream.Signature(data.ArrayLayout(scaled_layout(bits), lanes))),
             }
@@ -53,7 +64,8 @@ class SystolicArray(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        lanes, dot = self._lanes, dot_latency(self._lanes)
+        lanes, winograd = self._lanes, self._winograd
+        dot = dot_latency(lanes) + pairing.BUTTERFLY_LATENCY * winograd
         # words[k] and marks[k] describe the pixel that entered k cycles ago.
         words = _history(m, self.pixels.payload.word, _ENTRY + lanes)
         marks = self._marks(m, _ENTRY + lanes + dot + Accumulator.LATENCY)
@@ -63,39 +75,48 @@ class SystolicArray(wiring.Component):
         correction = paired_products(m, list(words[_ENTRY - 1]), dsps=self._dsps - lanes * pairs)
         results = []
         for n in range(lanes):
-            product = DotProduct(lanes=lanes, dsps=self._dsps - n * pairs)
-            sums = Accumulator(pixels=self._pixels, bits=self._bits)
+            product = DotProduct(words[0].shape(), weights.shape(), self._dsps - n * pairs)
+            sums = Accumulator(pixels=self._pixels, bits=self._bits, winograd=winograd)
             m.submodules[f"product_{n}"], m.submodules[f"sums_{n}"] = product, sums
             arrives = _ENTRY + n
             summed = arrives + dot
             correction = delay(m, correction)
+            term = delay(m, (product.total - correction)[: len(product.total)].as_signed())
+            if winograd:
+                closes, opened = marks[summed - 1].closes, marks[summed].opens
+                term = pairing.butterfly(m, platform, term, closes, opened)
             m.d.comb += [
                 product.activations.eq(words[arrives]),
-                product.weights.as_value().eq(weights),
+                product.weights.eq(weights),
+                product.odd.eq(marks[arrives].odd),
                 product.load.eq(marks[arrives - 1].new_tile),
                 sums.pixel.eq(marks[summed - sums.READ_LEAD].pixel),
                 sums.load.eq(marks[summed - 1].channels),
                 sums.channel.eq(channel),
-                sums.partial.eq(product.total),
-                sums.correction.eq(correction),
+                sums.term.eq(term),
+                sums.odd.eq(marks[summed].odd),
                 sums.first.eq(marks[summed].first_tile),
                 sums.rotate.eq(marks[summed].bytewise),
                 sums.write.eq(marks[summed + sums.WRITE_LAG].valid),
                 sums.write_pixel.eq(marks[summed + sums.WRITE_LAG].pixel),
             ]
             results.append((sums.scaled, marks[summed + sums.LATENCY]))
-        has_room = self._align(m, results, reserve=marks[0].emit)
+        reserved = self._align(m, results, reserve=marks[0].emit)
+        # The pixel that closes a pair cannot wait, so the one that opens it sees to its room.
+        room_for_two = delay(m, reserved < RESULT_SLOTS - 2)
 
         spaced = _flag(m, init=1, rise=marks[lanes - 1].new_tile, fall=marks[0].new_tile)
         can_open = delay(m, has_tile & _sums_written(m, marks), reset=True)
-        role = self.pixels.payload.role
+        role, pair = self.pixels.payload.role, self.pixels.payload.pair
         m.d.comb += self.pixels.ready.eq(
-            (~role.new_tile | (spaced & can_open)) & (~role.emit | has_room)
+            (~role.new_tile | (spaced & can_open))
+            & (~role.emit | ~reserved[-1])
+            & (~pair.opens | room_for_two)
         )
         return m
 
     def _marks(self, m: Module, length: int) -> list[data.View]:
-        flags = dict.fromkeys(("valid", *_MARKED), 1)
+        flags = dict.fromkeys(("valid", *_MARKED, *pairing.PAIR.members), 1)
         layout = data.StructLayout(
             {**flags, "pixel": range(self._pixels), "slot": range(RESULT_SLOTS)}
         )
@@ -109,6 +130,7 @@ class SystolicArray(wiring.Component):
             first_tile=role.first_tile,
             bytewise=role.bytewise,
             emit=entering & role.emit,
+            **{name: self.pixels.payload.pair[name] for name in pairing.PAIR.members},
         )
         m.d.sync += assign(latest, **{name: now[name] for name in flags})
         m.d.sync += latest.slot.eq(latest.slot + latest.emit)
@@ -122,24 +144,24 @@ class SystolicArray(wiring.Component):
 
     def _constants(
         self, m: Module, marks: list[data.View], summed: int
-    ) -> tuple[Value, Value, Value]:
+    ) -> tuple[data.View, Value, Value]:
         """The weight bus, the channel bus, and whether a whole tile of weights is waiting."""
         lanes, constant = self._lanes, self.constants.payload
         per_word = lanes // CHANNEL_WORDS
-        m.submodules.weights = weights = Queue(lanes * 8, 2 * lanes)
-        m.submodules.channels = channels = Queue(data.ArrayLayout(CHANNEL, per_word), 16)
+        kept = channel_layout(winograd=self._winograd)
+        m.submodules.weights = weights = TileBuffer(lanes, winograd=self._winograd)
+        m.submodules.channels = channels = Queue(data.ArrayLayout(kept, per_word), 16)
         entries = data.ArrayLayout(POINTWISE_CHANNEL, per_word)(constant.word.as_value())
         m.d.comb += [
             self.constants.ready.eq(Mux(constant.channels, channels.i.ready, weights.i.ready)),
             weights.i.valid.eq(self.constants.valid & ~constant.channels),
-            weights.i.payload.eq(constant.word),
+            *assign(weights.i.payload, word=constant.word, in_pairs=constant.in_pairs),
+            weights.i.payload.ends_tile.eq(constant.ends_tile),
             channels.i.valid.eq(self.constants.valid & constant.channels),
-            channels.i.payload.as_value().eq(Cat(Cat(e.bias, e.shift) for e in entries)),
-            weights.o.ready.eq(_flag(m, rise=marks[0].new_tile, fall=marks[lanes].new_tile)),
+            channels.i.payload.as_value().eq(Cat(e.as_value()[: kept.size] for e in entries)),
+            weights.read.eq(_flag(m, rise=marks[0].new_tile, fall=marks[lanes].new_tile)),
+            weights.claim.eq(marks[1].new_tile),
         ]
-        tiles = Signal(range(4))
-        stored = delay(m, transfer(weights.i) & constant.ends_tile, reset=True)
-        count(m, tiles, up=stored, down=marks[1].new_tile)
 
         start = summed - 3
         loading = _flag(m, rise=marks[start].channels, fall=marks[start + lanes].channels)
@@ -148,10 +170,10 @@ class SystolicArray(wiring.Component):
             m.d.sync += entry.eq(entry + 1)
         m.d.comb += channels.o.ready.eq(loading & entry.all())
         channel = delay(m, channels.o.payload[entry])
-        return delay(m, weights.o.payload), channel, tiles != 0
+        return weights.weights, channel, weights.waiting
 
     def _align(self, m: Module, results: list[tuple[Value, data.View]], reserve: Value) -> Value:
-        """Queue each column's results, and read all together. Returns whether there is room."""
+        """Queue each column's results, and read all together. Returns the slots in use."""
         m.submodules.output = output = Stage(self.results.payload.shape())
         forward(m, output.o, self.results)
         head, leaving = Signal(range(RESULT_SLOTS)), transfer(output.i)
@@ -171,7 +193,7 @@ class SystolicArray(wiring.Component):
         m.d.comb += output.i.valid.eq(~complete[-1])
         reserved = Signal(range(RESULT_SLOTS + 1))
         count(m, reserved, up=reserve, down=delay(m, leaving, reset=True))
-        return ~reserved[-1]
+        return reserved
 
 
 def _sums_written(m: Module, marks: list[data.View]) -> Value:

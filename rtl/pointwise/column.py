@@ -11,21 +11,28 @@ them. The ``w0*w1`` terms are constant, so the compiler takes them out of the bi
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth.hdl import Module, Mux, Signal, Value, signed
+from amaranth.hdl import Module, Mux, Shape, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from rtl.isa.convolution import POINTWISE_CHANNEL
-from rtl.isa.operands import SHIFT_BITS
+from rtl.lib.adder import chosen_sum
 from rtl.lib.multiplier import MULTIPLIER_LATENCY, Multiplier
 from rtl.lib.pipeline import delay
 from rtl.lib.ram import Ram
 from rtl.lib.scaling import SCALE_LATENCY, scale, scaled_layout
 
 SUM = signed(POINTWISE_CHANNEL["bias"].width)
-CHANNEL = data.StructLayout({"bias": SUM, "shift": SHIFT_BITS})
-PARTIAL = signed(21)
-"""Holds a corrected dot product of 16 lanes. Terms on the way to it may wrap."""
+
+
+def channel_layout(*, winograd: bool) -> data.StructLayout:
+    names = ("bias", "shift", "odd_bias")[: 2 + winograd]
+    return data.StructLayout({name: POINTWISE_CHANNEL[name].shape for name in names})
+
+
+def partial_shape(*, winograd: bool) -> Shape:
+    """Holds a corrected dot product of 16 lanes. Terms on the way to it may wrap."""
+    return signed(24 if winograd else 21)
 
 
 def dot_latency(lanes: int) -> int:
@@ -47,16 +54,20 @@ def paired_products(m: Module, factors: Sequence[Value], *, dsps: int) -> Value:
 
 
 class DotProduct(wiring.Component):
-    """Holds one weight for each lane. ``load`` takes new ones for the next cycle's activations."""
+    """Holds weights for each lane. ``load`` takes new ones for the next cycle's activations.
 
-    def __init__(self, *, lanes: int, dsps: int) -> None:
+    If there are two sets, ``odd`` chooses the second.
+    """
+
+    def __init__(self, activations: data.ArrayLayout, weights: data.ArrayLayout, dsps: int) -> None:
         self._dsps = dsps
         super().__init__(
             {
-                "activations": In(data.ArrayLayout(8, lanes)),
-                "weights": In(data.ArrayLayout(signed(8), lanes)),
+                "activations": In(activations),
+                "weights": In(weights),
                 "load": In(1),
-                "total": Out(PARTIAL),
+                "odd": In(1),
+                "total": Out(partial_shape(winograd=weights.length > 1)),
             }
         )
 
@@ -65,13 +76,22 @@ class DotProduct(wiring.Component):
         held = Signal.like(self.weights, reset_less=True)
         with m.If(self.load):
             m.d.sync += held.eq(self.weights)
-        factors = [a + held[n ^ 1] for n, a in enumerate(self.activations)]
+
+        def factor(activation: Value, first: Value, second: Value | None = None) -> Value:
+            if second is None:
+                return activation + first
+            bits = len(first) + 1
+            return chosen_sum(m, platform, activation, self.odd, second, first, bits=bits)
+
+        factors = [
+            factor(a, *(weights[n ^ 1] for weights in held)) for n, a in enumerate(self.activations)
+        ]
         m.d.comb += self.total.eq(paired_products(m, factors, dsps=self._dsps))
         return m
 
 
 class Accumulator(wiring.Component):
-    """A running sum for each pixel. Ports are timed from the cycle in which ``partial`` is valid.
+    """A running sum for each pixel. Ports are timed from the cycle before ``term`` is valid.
 
     ``pixel`` comes ``READ_LEAD`` cycles before, and ``load`` with ``channel`` one cycle before.
     ``scaled`` follows ``LATENCY`` cycles after.
@@ -81,15 +101,15 @@ class Accumulator(wiring.Component):
     WRITE_LAG = 2
     LATENCY = WRITE_LAG + SCALE_LATENCY
 
-    def __init__(self, *, pixels: int, bits: int) -> None:
-        self._pixels, self._bits = pixels, bits
+    def __init__(self, *, pixels: int, bits: int, winograd: bool) -> None:
+        self._pixels, self._bits, self._winograd = pixels, bits, winograd
         super().__init__(
             {
                 "pixel": In(range(pixels)),
                 "load": In(1),
-                "channel": In(CHANNEL),
-                "partial": In(PARTIAL),
-                "correction": In(PARTIAL),
+                "channel": In(channel_layout(winograd=winograd)),
+                "term": In(partial_shape(winograd=winograd)),
+                "odd": In(1),
                 "first": In(1),
                 "rotate": In(1),
                 "write": In(1),
@@ -101,16 +121,16 @@ class Accumulator(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.sums = sums = Ram(SUM.width, self._pixels)
-        channel = Signal(CHANNEL, reset_less=True)
+        channel = Signal.like(self.channel, reset_less=True)
         with m.If(self.load):
             m.d.sync += channel.eq(self.channel)
 
-        base, corrected, total = (Signal(s, reset_less=True) for s in (SUM, PARTIAL, SUM))
+        base, total = (Signal(SUM, reset_less=True) for _ in range(2))
+        bias = Mux(self.odd, channel.odd_bias, channel.bias) if self._winograd else channel.bias
         held = delay(m, sums.read_data)
         m.d.sync += [
-            base.eq(Mux(self.first, channel.bias, Mux(self.rotate, held.rotate_left(8), held))),
-            corrected.eq(self.partial - self.correction),
-            total.eq(base + corrected),
+            base.eq(Mux(self.first, bias, Mux(self.rotate, held.rotate_left(8), held))),
+            total.eq(base + self.term),
         ]
         m.d.comb += [
             sums.read_address.eq(self.pixel),

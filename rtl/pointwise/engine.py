@@ -15,6 +15,7 @@ from rtl.lib.ports import engine_ports
 from rtl.lib.reader import TaggedReader
 from rtl.lib.requantise import OutputStage
 from rtl.pointwise.array import CHANNEL_WORDS, ROLE, SystolicArray
+from rtl.pointwise.pairing import PLACE, PixelMixer
 
 _TILE_LOOPS = ("block", "kernel_column", "kernel_row")
 
@@ -23,11 +24,18 @@ class PointwiseEngine(wiring.Component):
     """Runs ``POINTWISE`` commands, one pixel of one tile a cycle. Commands overlap."""
 
     def __init__(
-        self, *, lanes: int = 16, pixels: int = 512, dsps: int = 136, curves: bool = True
+        self,
+        *,
+        lanes: int = 16,
+        pixels: int = 512,
+        dsps: int = 136,
+        curves: bool = True,
+        winograd: bool = False,
     ) -> None:
         if lanes not in (8, 16):
             raise ValueError(f"the array has 8 or 16 lanes, not {lanes}")
         self._lanes, self._pixels, self._dsps, self._curves = lanes, pixels, dsps, curves
+        self._winograd = winograd
         reads = ("read", "read_weights", "read_residual")
         super().__init__(engine_ports(POINTWISE, lanes=lanes, reads=reads))
 
@@ -36,7 +44,11 @@ class PointwiseEngine(wiring.Component):
         lanes = self._lanes
         m.submodules.output = output = OutputStage(lanes=lanes, curve_units=lanes * self._curves)
         m.submodules.array = array = SystolicArray(
-            lanes=lanes, pixels=self._pixels, dsps=self._dsps, bits=output.bits
+            lanes=lanes,
+            pixels=self._pixels,
+            dsps=self._dsps,
+            bits=output.bits,
+            winograd=self._winograd,
         )
         command = self.command.payload
         fork(
@@ -65,26 +77,25 @@ class PointwiseEngine(wiring.Component):
         return m
 
     def _feed_pixels(self, m: Module, command: data.View, pixels: Any) -> Any:
+        terms = ("pass",) * self._winograd + _TILE_LOOPS
         m.submodules.source = walker = WindowWalker(
-            ("column", "row", *_TILE_LOOPS, "repeat"),
+            ("column", "row", *terms, "repeat"),
             data.StructLayout({"zero": 8, "first": 1, "last": 1, "bytewise": 1}),
         )
-        tag = data.StructLayout({"role": ROLE, "zero": 8})
+        tag = data.StructLayout({"role": ROLE, "place": PLACE})
         m.submodules.source_reader = reader = TaggedReader(tag, lanes=self._lanes)
         wiring.connect(m, reader.read, wiring.flipped(self.read))
         handshake(m, walker.steps, reader.i)
-        handshake(m, reader.o, pixels)
 
         job, step, reply = walker.job.payload, walker.steps.payload, reader.o.payload
-        new_block = all_of(step.first, "column", "row", *_TILE_LOOPS)
-        padding = reply.tag.zero.replicate(self._lanes)
+        new_block = all_of(step.first, "column", "row", *terms)
         m.d.comb += [
             *assign(job, view=command.source, window=command.window),
             *assign(job, blocks=command.source_blocks, repeats=command.target_blocks),
             *assign(job.tag, zero=command.zero, first=command.first, last=command.last),
             job.tag.bytewise.eq(command.bytewise),
             *assign(reader.i.payload, address=step.address, padding=step.padding),
-            reader.i.payload.tag.zero.eq(step.tag.zero),
+            reader.i.payload.tag.place.zero.eq(step.tag.zero),
             *assign(
                 reader.i.payload.tag.role,
                 bytewise=step.tag.bytewise,
@@ -92,17 +103,34 @@ class PointwiseEngine(wiring.Component):
                 new_block=new_block,
                 new_command=all_of(step.first),
                 channels=new_block & (step.tag.first | step.tag.last),
-                first_tile=all_of(step.first, *_TILE_LOOPS) & step.tag.first,
-                emit=Mux(step.tag.last, all_of(step.last, *_TILE_LOOPS), all_of(step.last)),
+                first_tile=all_of(step.first, *terms) & step.tag.first,
+                emit=Mux(step.tag.last, all_of(step.last, *terms), all_of(step.last)),
             ),
-            pixels.payload.word.eq(Mux(reply.padding, padding, reply.word)),
-            pixels.payload.role.eq(reply.tag.role),
         ]
+        if self._winograd:
+            m.submodules.mixer = mixer = PixelMixer(self._lanes, ROLE)
+            forward(m, mixer.o, pixels)
+            pixels = mixer.i
+            m.d.comb += [
+                job.twice.eq(command.in_pairs),
+                job.window.kernel_columns.eq(Mux(job.twice, 1, command.window.kernel_columns)),
+                *assign(
+                    reader.i.payload.tag.place,
+                    outer=~step.last["pass"],
+                    inner=~step.first["pass"],
+                    starts_row=step.first.column,
+                    ends_row=step.last.column,
+                ),
+                pixels.payload.place.eq(reply.tag.place),
+            ]
+        handshake(m, reader.o, pixels)
+        word = Mux(reply.padding, reply.tag.place.zero.replicate(self._lanes), reply.word)
+        m.d.comb += assign(pixels.payload, word=word, role=reply.tag.role)
         return walker.job
 
     def _feed_constants(self, m: Module, command: data.View, constants: Any, curve: Any) -> Any:
         m.submodules.weights = walker = _WeightWalker(self._lanes)
-        tag = data.StructLayout({"channels": 1, "curve": 1, "ends_tile": 1})
+        tag = data.StructLayout({"channels": 1, "curve": 1, "in_pairs": 1, "ends_tile": 1})
         m.submodules.weight_reader = reader = TaggedReader(tag, lanes=self._lanes)
         wiring.connect(m, reader.read, wiring.flipped(self.read_weights))
         handshake(m, walker.steps, reader.i)
@@ -125,15 +153,17 @@ class PointwiseEngine(wiring.Component):
             ),
             walker.job.payload.tag.channels.eq(command.first | command.last),
             walker.job.payload.tag.curve.eq(command.curve.used & self._curves),
+            walker.job.payload.tag.in_pairs.eq(command.in_pairs),
             reader.i.payload.address.eq(step.address),
             *assign(
                 reader.i.payload.tag,
                 channels=step.channels,
                 curve=step.curve,
+                in_pairs=step.tag.in_pairs,
                 ends_tile=step.last.word,
             ),
             *assign(constants.payload, word=reply.word, channels=reply.tag.channels),
-            constants.payload.ends_tile.eq(reply.tag.ends_tile),
+            *assign(constants.payload, in_pairs=reply.tag.in_pairs, ends_tile=reply.tag.ends_tile),
         ]
         return walker.job
 
@@ -172,9 +202,8 @@ class _WeightWalker(LineWalker):
             "kernel_row": kernel,
             "repeat": POINTWISE["target_blocks"].width,
         }
-        super().__init__(
-            loops, tag=data.StructLayout({"channels": 1, "curve": 1}), channels=1, curve=1
-        )
+        tag = data.StructLayout({"channels": 1, "curve": 1, "in_pairs": 1})
+        super().__init__(loops, tag=tag, channels=1, curve=1)
 
     def counts(self, job: data.View) -> Mapping[str, Value]:
         return {**super().counts(job), "word": self._words}

@@ -40,6 +40,7 @@ def cases(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
     yield _longest_sum(rng)
     yield from _geometries(rng)
     yield from _pieces(rng, core)
+    yield from _pairs(rng, core)
     if core.general_layers:
         yield from _curves(rng, lanes)
 
@@ -70,6 +71,26 @@ def _geometries(rng: random.Random) -> Iterator[Case]:
     for groups, inputs, outputs in ((2, 20, 17), (12, 4, 4), (9, 1, 3)):
         op = conv(rng, "y", ("x",), (groups * outputs, inputs, 3, 3), groups=groups)
         yield Case.of(f"{groups} groups", op, x=pixels(groups * inputs, 5, 6))
+
+
+def _pairs(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
+    """Padded 3x3 kernels on rows of an even length, which some cores run two columns at a time."""
+    padded = {"padding": (1, 1, 1, 1)}
+    for inputs, outputs, rows, columns in ((1, 1, 1, 2), (40, 35, 2, 4), (9, 20, 21, 30)):
+        fields = padded | {"curved": core.general_layers, "residual_zero": 77}
+        op = conv(rng, "y", ("x", "r"), (outputs, inputs, 3, 3), **fields)
+        x, r = pixels(inputs, rows, columns), pixels(outputs, rows, columns)
+        yield Case.of(f"pairs of {inputs} on {rows}x{columns}", op, x=x, r=r)
+    op = conv(rng, "y", ("x",), (17, 700, 3, 3), **padded)
+    yield Case.of("pairs in parts", op, x=pixels(700, 3, 6))
+    # Every lane has the same extreme weights and pixels, so that operands and sums reach theirs.
+    weight = torch.cartesian_prod(*[torch.tensor([-128, 127], dtype=torch.int8)] * 3)
+    weight = weight[:, None, None].repeat(1, core.lanes, 1, 1)
+    shifts = torch.full((len(weight),), 14, dtype=torch.int32)
+    fields = {"weight": weight, "bias": 0 * shifts, "shift": shifts, "padding": (1, 1, 0, 0)}
+    op = conv(rng, "y", ("x",), tuple(weight.shape), **fields, output_zero=128, low=0, high=255)
+    x = (pixels(1, 8, 16) // 128 * 255).repeat(core.lanes, 1, 1)
+    yield Case.of("pairs at their extremes", op, x=x)
 
 
 def _pieces(rng: random.Random, core: CoreConfig) -> Iterator[Case]:

@@ -29,12 +29,12 @@ def every_engine():
     (boxes,) = proposals.outputs
     ops = (
         *proposals.ops,
-        conv(rng, "mixed", ("x",), (8, 12, 1, 1)),
+        conv(rng, "mixed", ("x",), (8, 12, 1, 3), padding=(1, 1, 0, 0)),
         depthwise(rng, "filtered", "mixed", (8, 3, 3)),
         Table(name="mapped", inputs=("filtered",), table=torch.randperm(256).to(torch.uint8)),
         RoiPool(name="pooled", inputs=(boxes, "mapped"), size=(2, 2), strides=(32,)),
     )
-    inputs = {**inputs, "x": pixels(12, 4, 5)}
+    inputs = {**inputs, "x": pixels(12, 4, 6)}
     outputs = "mapped", boxes, "pooled"
     return Graph(inputs=tuple(inputs), ops=ops, outputs=outputs, quantisation={}), inputs
 
@@ -42,7 +42,7 @@ def every_engine():
 @pytest.mark.tools
 def test_a_program_on_every_engine_equals_golden():
     smallest = find_board("ulx3s-25f")
-    core = dataclasses.replace(smallest.target.core, general_layers=True)
+    core = dataclasses.replace(smallest.target.core, general_layers=True, winograd=True)
     target = dataclasses.replace(smallest.target, core=core)
     board = dataclasses.replace(smallest, target=target)
     graph, inputs = every_engine()

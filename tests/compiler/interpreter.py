@@ -175,6 +175,8 @@ class Interpreter:
         step, dilation = window.column_step, window.column_dilation
         taps = self.taps(command, command.source_blocks, step, lambda column: column * dilation)
         source = np.concatenate(list(taps), 2)
+        multiply = self.in_pairs if command.in_pairs else self.directly
+        odd = np.arange(window.columns)[:, None] % 2 * command.in_pairs
         address = command.weights + KNOT_WORDS * curve.used
         for block in range(command.target_blocks):
             shifts, address = address, address + curve.used
@@ -183,15 +185,15 @@ class Interpreter:
                 address += 8
             tiles = self.signed_words(address, source.shape[2], lanes)
             address += source.shape[2] * lanes
-            surplus = (tiles[..., ::2] * tiles[..., 1::2]).sum((0, 2))
-            products = np.tensordot(source, tiles, ((2, 3), (0, 2)))
             place = (block * pixels + np.arange(pixels).reshape(source.shape[:2])) % len(self.sums)
             sums = self.sums[place]
             if command.bytewise:
                 sums = sums << 8 | sums >> 24 & 255
-            self.sums[place] = (channels[::2] if command.first else sums) + products + surplus
+            if command.first:
+                sums = np.where(odd, channels[1::2] >> 4, channels[::2])
+            self.sums[place] = sums + multiply(command, source, tiles)
             if command.last:
-                values = self.sums[place] >> channels[1::2]
+                values = self.sums[place] >> (channels[1::2] & 15)
                 values = values & 255 if command.bytewise else values
                 values = self.curve(curve, values, command.weights, shifts)
                 if command.add_residual:
@@ -201,6 +203,28 @@ class Interpreter:
                     words = addresses(view, rows * view.row_stride, block, columns)[..., 0]
                     values += self.chip[words].astype(np.int32) << command.residual_shift
                 self.write(command, values, block)
+
+    def directly(self, command, source, tiles):
+        surplus = (tiles[..., ::2] * tiles[..., 1::2]).sum((0, 2))
+        return np.tensordot(source, tiles, ((2, 3), (0, 2))) + surplus
+
+    def in_pairs(self, command, source, tiles):
+        assert self.core.winograd and command.window.kernel_columns == 3
+        rows, columns = source.shape[:2]
+        source = source.reshape(rows, columns, -1, 3, command.source_blocks, self.lanes)[:, :, :, 0]
+        source = source.reshape(rows, columns, -1, self.lanes)
+        row = np.pad(source, ((0, 0), (1, 1), (0, 0), (0, 0)), constant_values=command.zero)
+        d0, d1, d2, d3 = (row[:, n : n + columns : 2] for n in range(4))
+        g0, g2, g1 = (tiles[n::3] for n in range(3))
+
+        def products(operands, weights):
+            surplus = (weights[..., ::2] * weights[..., 1::2]).sum(2)
+            return np.einsum("rctl,tol->rcto", operands, weights, optimize=True) + surplus
+
+        q, r = products(d2 - d1 + 255, g0 + g2 - g1), products(d1 + d2, g0 + g2 + g1)
+        even = products(d0 - d2 + 255, g0) + (r + q >> 1)
+        odd = products(d3 - d1 + 255, g2) + (r - q - 1 >> 1)
+        return np.stack([even, odd], 2).sum(3).reshape(rows, columns, -1)
 
     def depthwise(self, command):
         window, blocks, curve = command.window, command.blocks, command.curve

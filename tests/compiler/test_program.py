@@ -51,6 +51,21 @@ def test_sums_that_must_be_split(target, shape, kernel):
     assert any(task.partial for task in program.tasks)
 
 
+@pytest.mark.parametrize("shape", [(900, 2, 16), (300, 6, 6), (40, 30, 26), (20, 2, 512)], ids=str)
+def test_rows_of_an_even_length_run_in_pairs(shape):
+    net = Builder(*shape)
+    net.conv("x", 70, 3, curved=True)
+    program, _ = check(net, shrunk(LARGE, 8192))
+    assert any(c.fields.get("in_pairs") for task in program.tasks for c in task.commands())
+
+
+def test_a_bias_too_large_for_odd_columns_is_still_right():
+    net = Builder(20, 3, 4)
+    bias, shift = torch.tensor([-(1 << 29), 1 << 29]).int(), torch.tensor([15, 15]).byte()
+    net.conv("x", 2, 3, bias=bias, shift=shift)
+    check(net, LARGE)
+
+
 def test_a_streamed_input_serves_several_blocks_of_outputs():
     net = Builder(3000, 2, 16)
     net.conv("x", 128, curved=True)
@@ -96,7 +111,7 @@ def test_dilations_and_groups_multiply_no_zeros():
         net.conv("x", channels, 3, **fields)
         return assemble(net.graph(), net.input_shapes, AXI).layers[0].busy
 
-    assert cycles(32, dilation=36) == pytest.approx(cycles(32), rel=0.05)
+    assert cycles(32, dilation=36) == pytest.approx(cycles(32, dilation=2), rel=0.05)
     assert cycles(128, groups=4) == pytest.approx(4 * cycles(32), rel=0.05)
 
 

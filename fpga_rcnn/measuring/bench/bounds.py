@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from compiler.graph import Graph, Shape
 from compiler.lowering.layout import ceil_div
+from compiler.lowering.paired import can_pair
 from compiler.ops.convolution import Conv, Kernel
 from compiler.schedule.timing import Port
 from rtl.config import Target
@@ -45,7 +46,8 @@ def bounds(graph: Graph, input_shapes: Mapping[str, Shape], target: Target) -> B
             else:
                 blocks[-1][0] += weights * pixels / core.lanes
             continue
-        blocks[-1][0] += weights * pixels / core.lanes**2
+        paired = can_pair(op, shapes[op.inputs[0]], shapes[op.name], core)
+        blocks[-1][0] += weights * pixels * (2 / 3 if paired else 1) / core.lanes**2
         if pixels > 1 and op.weight.shape[0] <= op.weight.shape[1]:
             blocks.append([0.0, 0.0, 0.0])
     whole = max(map(sum, zip(*blocks, strict=True)))

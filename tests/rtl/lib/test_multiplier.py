@@ -17,6 +17,8 @@ from sim.yosys import run_script
         (unsigned(5), signed(4)),
         (signed(6), unsigned(2)),
         (signed(8), unsigned(6)),
+        (signed(5), signed(5)),
+        (unsigned(3), unsigned(3)),
     ],
 )
 @pytest.mark.parametrize("ecp5", [True, False])
