@@ -87,8 +87,8 @@ def _pairs(rng: random.Random, core: CoreConfig) -> Iterator[Case]:
     weight = torch.cartesian_prod(*[torch.tensor([-128, 127], dtype=torch.int8)] * 3)
     weight = weight[:, None, None].repeat(1, core.lanes, 1, 1)
     shifts = torch.full((len(weight),), 14, dtype=torch.int32)
-    fields = {"weight": weight, "bias": 0 * shifts, "shift": shifts, "padding": (1, 1, 0, 0)}
-    op = conv(rng, "y", ("x",), tuple(weight.shape), **fields, output_zero=128, low=0, high=255)
+    sums = {"weight": weight, "bias": 0 * shifts, "shift": shifts, "padding": (1, 1, 0, 0)}
+    op = conv(rng, "y", ("x",), tuple(weight.shape), **sums, output_zero=128, low=0, high=255)
     x = (pixels(1, 8, 16) // 128 * 255).repeat(core.lanes, 1, 1)
     yield Case.of("pairs at their extremes", op, x=x)
 

@@ -109,9 +109,9 @@ def test_dilations_and_groups_multiply_no_zeros():
     def cycles(channels, **fields):
         net = Builder(channels, 40, 40)
         net.conv("x", channels, 3, **fields)
-        return assemble(net.graph(), net.input_shapes, AXI).layers[0].busy
+        return assemble(net.graph(), net.input_shapes, MEDIUM).layers[0].busy
 
-    assert cycles(32, dilation=36) == pytest.approx(cycles(32, dilation=2), rel=0.05)
+    assert cycles(32, dilation=36) == pytest.approx(cycles(32), rel=0.05)
     assert cycles(128, groups=4) == pytest.approx(4 * cycles(32), rel=0.05)
 
 
