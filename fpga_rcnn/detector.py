@@ -1,7 +1,10 @@
 """A compiled detector: a Faster R-CNN, a YOLO or an SSD."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +19,7 @@ from compiler.errors import UserError
 from compiler.graph import Graph, Shape
 from compiler.ops.boxes import Detect
 from compiler.ops.heads import OneStage
-from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Run, Runner
+from fpga_rcnn.driver.runner import DEFAULT_DEVICE, Inputs, Run, Runner
 from fpga_rcnn.images.reading import as_rgb
 from fpga_rcnn.network import Compiled, Result, as_floats, total_cycles
 from fpga_rcnn.tiled import Find, in_tiles
@@ -102,29 +105,42 @@ class Detector(Compiled):
 
     def finder(self, device: str, threshold: float | None = None, tile: int | None = None) -> Find:
         """``detect``, as a function of many pictures."""
-        runner = self.runner_for(threshold)
-
-        def find(images: Iterable[Image.Image]) -> Generator[Detections, None, None]:
-            for pixels in map(self.pixels, images):
-                run = runner.run(self.inputs(pixels), device)
-                yield self.detections(run, pixels.shape[1:], threshold)
-
+        run_all = partial(self.runner_for(threshold).run_all, device=device)
+        find = partial(self.find_through, run_all, threshold)
         return in_tiles(find, self.tile if tile is None else tile, self.long_side)
+
+    def find_through(
+        self,
+        run_all: Callable[[Iterator[Inputs]], Any],
+        threshold: float | None,
+        images: Iterable[Image.Image],
+    ) -> Generator[Detections, None, None]:
+        """``run_all`` gives a run for each input, may read ahead, and is closed at the end."""
+        sizes: deque[torch.Size] = deque()
+
+        def inputs() -> Iterator[Inputs]:
+            for pixels in map(self.pixels, images):
+                sizes.append(pixels.shape[1:])
+                yield self.inputs(pixels)
+
+        with closing(run_all(inputs())) as runs:
+            for run in runs:
+                yield self.detections(run, sizes.popleft(), threshold)
 
     def run(self, x: Iterable[torch.Tensor], device: str = DEFAULT_DEVICE) -> Result:
         """As the float model: float pictures in; a dict of boxes, labels and scores for each.
 
         A detector that was calibrated on prepared inputs takes those. Labels count from 1.
         """
-        found, runs = [], []
+        found = []
         if self._prepared:
             inputs = x if isinstance(x, list | tuple) else [x]
             pictures = [p for y in inputs for p in self._prepared.pixels(as_floats(y, "the input"))]
         else:
             pictures = as_pictures(x, self.framing.channels)
-        for pixels in pictures:
-            runs.append(self.runner.run(self.framing.inputs(pixels), device))
-            boxes, scores, labels = self._read(runs[-1], pixels.shape[1:])
+        runs = list(self.runner.run_all(map(self.framing.inputs, pictures), device))
+        for pixels, run in zip(pictures, runs, strict=True):
+            boxes, scores, labels = self._read(run, pixels.shape[1:])
             found.append({"boxes": boxes, "labels": labels, "scores": scores})
         return Result(found, total_cycles(runs))
 

@@ -105,7 +105,7 @@ class Network(Compiled):
         quantised = quantise_input(
             samples.reshape(-1, *self.input_shapes[INPUT]), self.graph.quantisation[INPUT]
         )
-        runs = [self.runner.run({INPUT: sample}, device) for sample in quantised]
+        runs = list(self.runner.run_all(({INPUT: sample} for sample in quantised), device))
         outputs = [torch.stack(parts) for parts in zip(*map(self._outputs, runs), strict=True)]
         if x.shape == sizes:
             outputs = [output[0] for output in outputs]

@@ -2,6 +2,7 @@
 
 import ctypes
 import weakref
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +105,7 @@ class Simulator:
             )
         )
         self.close = weakref.finalize(self, library.destroy, self._bench)
+        self._abandoned = False
         if stall_seed is not None:
             self._fill_with_noise(target, stall_seed)
 
@@ -113,6 +115,8 @@ class Simulator:
             desc="simulating", unit="cycle", unit_scale=True, delay=2, leave=False, disable=None
         ) as progress:
             while (status := self.advance(_SLICE_CYCLES)) is None:
+                if self._abandoned:
+                    raise CancelledError
                 progress.update(_SLICE_CYCLES)
         check_status(status)
         words = [
@@ -121,6 +125,10 @@ class Simulator:
         ]
         outputs = [self._memory[at : at + length].tobytes() for at, length in job.outputs]
         return Outcome(outputs, Counters.from_words(words))
+
+    def abandon(self) -> None:
+        """End a ``run`` in another thread. The simulator is of no use afterwards."""
+        self._abandoned = True
 
     def start(self, job: Job) -> None:
         for at, content in (*job.resident, *job.inputs):

@@ -2,8 +2,12 @@
 
 import argparse
 import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
+from PIL import Image
 from tqdm import tqdm
 
 from compiler.errors import UserError
@@ -14,7 +18,7 @@ from fpga_rcnn.commands.interruption import interruptible, uninterrupted
 from fpga_rcnn.commands.options import add_detector, add_device, add_force
 from fpga_rcnn.commands.picture_options import add_out, add_tile, chosen_out
 from fpga_rcnn.datasets.writing import WRITERS, LabelWriter
-from fpga_rcnn.detector import DEFAULT_THRESHOLD, Detector
+from fpga_rcnn.detector import DEFAULT_THRESHOLD, Detections, Detector
 from fpga_rcnn.driver.runner import DEFAULT_DEVICE
 from fpga_rcnn.images.drawing import draw_detections
 from fpga_rcnn.images.reading import (
@@ -65,21 +69,19 @@ def run(args: argparse.Namespace) -> int:
     labels = None
     if out and args.format in WRITERS:
         labels = WRITERS[args.format](out, detector.classes, force=args.force)
-    progress = tqdm(paths, unit="file", leave=False, disable=len(paths) == 1 or None)
+    progress = tqdm(total=len(paths), unit="file", leave=False, disable=len(paths) == 1 or None)
+    done = 0
     try:
         with interruptible(), progress:
-            done = [
-                (detect_video if _is_video(path) else _detect_picture)(
-                    detector, path, args, out, labels
-                )
-                for path in progress
-            ]
+            for is_done in _detect_all(detector, paths, args, out, labels):
+                done += is_done
+                progress.update()
     finally:
         if labels and labels.count:
             with uninterrupted():
                 labels.close()
             say(args, f"wrote {args.format} labels for {labels.count} pictures in {out}")
-    return 0 if all(done) else 1
+    return 0 if done == len(paths) else 1
 
 
 def _is_video(path: Path) -> bool:
@@ -109,20 +111,43 @@ def _choose_out(args: argparse.Namespace, paths: list[Path]) -> Path | None:
     return args.out
 
 
-def _detect_picture(
+def _detect_all(
     detector: Detector,
-    path: Path,
+    paths: list[Path],
     args: argparse.Namespace,
     out: Path | None,
     labels: LabelWriter | None,
-) -> bool:
-    """Returns whether the picture could be read."""
-    try:
-        image = read_image(path)
-    except UserError as error:
-        tqdm.write(f"error: {error}", sys.stderr)
-        return False
-    found = detector.detect(image, args.device, args.threshold, tile=args.tile)
+) -> Iterator[bool]:
+    """Whether each source went well. A picture that cannot be read is reported and left out."""
+    waiting: deque[tuple[Path, Image.Image]] = deque()
+
+    def readable(pictures: Iterable[Path]) -> Iterator[Image.Image]:
+        for path in pictures:
+            try:
+                waiting.append((path, read_image(path)))
+            except UserError as error:
+                tqdm.write(f"error: {error}", sys.stderr)
+            else:
+                yield waiting[-1][1]
+
+    for are_videos, sources in groupby(paths, _is_video):
+        if are_videos:
+            yield from (detect_video(detector, path, args, out, labels) for path in sources)
+            continue
+        for found in detector.finder(args.device, args.threshold, args.tile)(readable(sources)):
+            _report(*waiting.popleft(), found, detector.classes, args, out, labels)
+            yield True
+
+
+def _report(
+    path: Path,
+    image: Image.Image,
+    found: Detections,
+    classes: Sequence[str],
+    args: argparse.Namespace,
+    out: Path | None,
+    labels: LabelWriter | None,
+) -> None:
     report = [f"{path}: {summary(found.labels)}"]
     if found.cycles is not None:
         report.append(f"the {core_of(args)} equals golden bit for bit: {found.cycles:,} cycles")
@@ -131,9 +156,8 @@ def _detect_picture(
             labels.add(path, image, found, copy=True)
     elif out:
         suffix = ".jpg" if path.suffix.lower().startswith(".j") else ".png"
-        drawn = draw_detections(image, found, detector.classes)
+        drawn = draw_detections(image, found, classes)
         report.append(f"wrote {save_image(drawn, out / f'{path.stem}{suffix}')}")
     say(args, "\n  ".join(report))
     if args.json:
         print_json(path, found)
-    return True

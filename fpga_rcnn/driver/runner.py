@@ -1,7 +1,7 @@
 """Running a graph on a device: golden, the simulated RTL, or a board."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ import torch
 from boards.registry import find_target
 from compiler.errors import UserError
 from compiler.graph import Graph, Shape
-from compiler.job import Counters, Job, Machine
+from compiler.job import Counters, Job, Machine, Outcome
 from compiler.program import Program, assemble
 from fpga_rcnn.driver.stream import Ahead, Result, Stream
 from rtl.config import DEFAULT_TARGET, Target
@@ -22,6 +22,7 @@ STREAM_SLOTS = 3
 FEED_SECONDS = 0.001
 
 Inputs = Mapping[str, torch.Tensor]
+Shapes = Mapping[str, Shape]
 
 
 class Run(NamedTuple):
@@ -37,12 +38,41 @@ class Run(NamedTuple):
 def open_machine(device: str, target: Target) -> Machine:
     # Imported only when wanted: golden needs neither the RTL nor a serial port.
     if device == "rtl":
-        from sim.machine import Simulator
+        from fpga_rcnn.driver.simulators import Simulators
 
-        return Simulator(target)
+        return Simulators(target)
     from fpga_rcnn.driver.board import Board
 
     return Board(device)
+
+
+class Feed:
+    """Makes jobs of frames, and runs of their outcomes."""
+
+    def __init__(self, frames: Iterable[Inputs], program: Callable[[Shapes], Program]) -> None:
+        self._frames, self._program = frames, program
+        self._sent: deque[tuple[Program, Inputs]] = deque()
+        self._failure: Exception | None = None
+
+    def jobs(self) -> Iterator[Job]:
+        # A failure here must not lose the frames that are already under way.
+        try:
+            for number, frame in enumerate(self._frames):
+                # The caller may fill the same tensors again for its next frame.
+                inputs = {name: value.clone() for name, value in frame.items()}
+                program = self._program(_shapes(inputs))
+                job = program.job(inputs, number % len(program.slots))
+                self._sent.append((program, inputs))
+                yield job
+        except Exception as error:
+            self._failure = error
+
+    def runs(self, outcomes: Iterable[Outcome]) -> Iterator[tuple[Program, Inputs, Run]]:
+        for contents, counters in outcomes:
+            program, inputs = self._sent.popleft()
+            yield program, inputs, Run(program.read(contents), counters)
+        if self._failure:
+            raise self._failure
 
 
 class Runner:
@@ -60,7 +90,7 @@ class Runner:
         other._machines = self._machines
         return other
 
-    def program(self, shapes: Mapping[str, Shape], slots: int = 1) -> Program:
+    def program(self, shapes: Shapes, slots: int = 1) -> Program:
         key = slots, *(shapes[name] for name in self.graph.inputs)
         if key not in self._programs:
             self._programs[key] = assemble(self.graph, shapes, self.target, slots=slots)
@@ -75,6 +105,18 @@ class Runner:
         self.graph.verify(inputs, outputs)
         return Run(outputs, counters)
 
+    def run_all(self, inputs: Iterable[Inputs], device: str) -> Generator[Run, None, None]:
+        """``run`` for each of ``inputs``. On ``rtl``, several are simulated at once."""
+        if device != "rtl":
+            yield from (self.run(frame, device) for frame in inputs)
+            return
+        machine: Any = self._machine(device)
+        feed = Feed(inputs, self.program)
+        with closing(machine.run_all(feed.jobs())) as outcomes:
+            for _, frame, run in feed.runs(outcomes):
+                self.graph.verify(frame, run.outputs)
+                yield run
+
     def stream(self, inputs: Iterable[Inputs], device: str = DEFAULT_DEVICE) -> Stream[Run]:
         """A run for each of ``inputs``, which a board takes a few frames ahead, from a thread.
 
@@ -83,10 +125,10 @@ class Runner:
         if device in ("golden", "rtl"):
             # A run on the RTL has been checked by the time that it returns.
             check = None if device == "golden" else lambda: None
-            return Stream(Result(self.run(frame, device), check, True) for frame in inputs)
+            return Stream(Result(run, check, True) for run in self.run_all(inputs, device))
         return Stream(self._overlapped(inputs, self._machine(device)))
 
-    def streaming_program(self, shapes: Mapping[str, Shape]) -> Program:
+    def streaming_program(self, shapes: Shapes) -> Program:
         """With a slot for each frame under way, or else just one if memory is short."""
         try:
             return self.program(shapes, STREAM_SLOTS)
@@ -105,34 +147,15 @@ class Runner:
         return self._machines[device]
 
     def _overlapped(self, frames: Iterable[Inputs], board: Any) -> Generator[Result, None, None]:
-        sent: deque[tuple[Program, Inputs]] = deque()
-        failures: list[Exception] = []
-
-        def jobs() -> Iterator[Job]:
-            # A failure here must not lose the frames that are already on the board.
-            try:
-                for number, frame in enumerate(frames):
-                    # The caller may fill the same tensors again for its next frame.
-                    inputs = {name: value.clone() for name, value in frame.items()}
-                    program = self.streaming_program(_shapes(inputs))
-                    job = program.job(inputs, number % len(program.slots))
-                    sent.append((program, inputs))
-                    yield job
-            except Exception as error:
-                failures.append(error)
-
-        feed, proven = Ahead(jobs()), set()
-        outcomes = Ahead(board.run_all(feed.items(wait=FEED_SECONDS)))
-        with closing(outcomes), closing(feed):
-            for contents, counters in outcomes.items():
-                program, inputs = sent.popleft()
-                outputs = program.read(contents)
-                kept = {name: value.clone() for name, value in outputs.items()}
+        feed = Feed(frames, self.streaming_program)
+        jobs, proven = Ahead(feed.jobs()), set()
+        outcomes = Ahead(board.run_all(jobs.items(wait=FEED_SECONDS)))
+        with closing(outcomes), closing(jobs):
+            for program, inputs, run in feed.runs(outcomes.items()):
+                kept = {name: value.clone() for name, value in run.outputs.items()}
                 check = partial(self.graph.verify, inputs, kept)
-                yield Result(Run(outputs, counters), check, must_check=program not in proven)
+                yield Result(run, check, must_check=program not in proven)
                 proven.add(program)
-        if failures:
-            raise failures[0]
 
 
 def _shapes(inputs: Inputs) -> dict[str, Shape]:

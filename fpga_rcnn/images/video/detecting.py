@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from os import PathLike
 from typing import NamedTuple, Self
 
@@ -10,6 +11,7 @@ import torch
 from PIL import Image
 
 from fpga_rcnn.detector import Detections, Detector
+from fpga_rcnn.driver.runner import Inputs, Run
 from fpga_rcnn.images.video.sources import Shot, open_source
 from fpga_rcnn.images.video.tracking import FOLLOW_SCORE, Tracker
 from fpga_rcnn.tiled import in_tiles
@@ -48,7 +50,8 @@ class Video:
         self._detector, self._device = detector, device
         self._least = min(threshold, FOLLOW_SCORE) if track else threshold
         detector.runner_for(threshold)  # Refuses a bad one.
-        self._find = in_tiles(self._stream, tile, detector.long_side)
+        find = partial(detector.find_through, self._stream, self._least)
+        self._find = in_tiles(find, tile, detector.long_side)
         self.source = open_source(source)
         self.runs = self.checked = 0
         """How many inputs the device ran, and how many of those were compared with golden."""
@@ -83,19 +86,10 @@ class Video:
                     found, ids = self._tracker.follow(found, time)
                 yield Frame(number, time, image, *found, ids)
 
-    def _stream(self, images: Iterable[Image.Image]) -> Generator[Detections, None, None]:
-        detector = self._detector
-        sizes: deque[torch.Size] = deque()
-
-        def inputs() -> Iterator[dict[str, torch.Tensor]]:
-            for pixels in map(detector.pixels, images):
-                sizes.append(pixels.shape[1:])
-                yield detector.inputs(pixels)
-
-        stream = detector.runner_for(self._least).stream(inputs(), self._device)
+    def _stream(self, inputs: Iterable[Inputs]) -> Generator[Run, None, None]:
+        stream = self._detector.runner_for(self._least).stream(inputs, self._device)
         try:
             with stream:
-                for run in stream:
-                    yield detector.detections(run, sizes.popleft(), self._least)
+                yield from stream
         finally:
             self.runs, self.checked = stream.frames, stream.checked

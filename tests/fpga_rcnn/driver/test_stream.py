@@ -12,6 +12,7 @@ from compiler.job import Outcome
 from compiler.ops.table import Table
 from fpga_rcnn.driver import stream as streaming
 from fpga_rcnn.driver.runner import Runner
+from sim.machine import Simulator
 
 SAME = Table(name="y", inputs=("x",), table=torch.arange(256, dtype=torch.uint8))
 GRAPH = Graph(inputs=("x",), ops=(SAME,), outputs=("y",), quantisation={})
@@ -63,6 +64,42 @@ def test_golden_checks_nothing_of_its_own():
     with Runner(GRAPH).stream(frames(range(3)), "golden") as runs:
         assert first_values(runs) == [1, 2, 3]
     assert (runs.frames, runs.checked) == (3, 0)
+
+
+@pytest.fixture
+def three_threads(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+
+
+def test_simulated_frames_run_side_by_side_and_come_in_order(three_threads, monkeypatch):
+    together, run = threading.Barrier(3, timeout=60), Simulator.run
+    monkeypatch.setattr(Simulator, "run", lambda *given: (together.wait(), run(*given))[1])
+    runs = list(Runner(GRAPH).run_all(frames(range(6)), "rtl"))
+    assert first_values(runs) == [*range(1, 7)]
+    assert len({run.cycles for run in runs}) == 1
+
+
+def test_a_failing_source_loses_no_simulated_frame(three_threads):
+    def failing():
+        yield from frames(range(2))
+        raise UserError("unplugged")
+
+    runs = Runner(GRAPH).run_all(failing(), "rtl")
+    assert first_values([next(runs), next(runs)]) == [1, 2]
+    with pytest.raises(UserError, match="unplugged"):
+        next(runs)
+
+
+def test_an_interruption_ends_a_simulation_and_spoils_no_later_one(three_threads, monkeypatch):
+    def interrupted():
+        yield from frames([0])
+        raise KeyboardInterrupt
+
+    runner = Runner(GRAPH)
+    with monkeypatch.context() as endless, pytest.raises(KeyboardInterrupt):
+        endless.setattr(Simulator, "advance", lambda *_: None)
+        next(runner.run_all(interrupted(), "rtl"))
+    assert first_values(runner.run_all(frames([4]), "rtl")) == [5]
 
 
 def test_a_wrong_first_frame_is_never_given_out():
