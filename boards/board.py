@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from amaranth.build import Resource
 from amaranth.vendor import LatticePlatform
 
+from rtl.clocks import SEARCHING, Clocks
 from rtl.config import Target
 from rtl.system import Fitted
 
@@ -28,6 +29,8 @@ class BoardDefinition:
     """``boards.wiring`` makes these two. A camera needs the platform's ``hdmi`` as well."""
     flash: bool = False
     """Whether to start from a store in the platform's ``spi_flash``."""
+    phase_search: bool = False
+    """Whether to find the SDRAM's phase at power-up, and if need be fall back to 100 MHz."""
 
     @property
     def fitted(self) -> Fitted:
@@ -36,3 +39,7 @@ class BoardDefinition:
     @property
     def clock_hz(self) -> float:
         return self.clock_mhz * 1e6
+
+    @property
+    def clocks(self) -> Clocks:
+        return Clocks(self.clock_hz, SEARCHING.fallback_hz if self.phase_search else None)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from boards import flow
+from boards import closure, flow
 from boards.board import BoardDefinition
 from boards.registry import board_names, find_board
 from boards.wiring import swap_pairs
@@ -20,6 +20,8 @@ from sim.check import require_pass
 
 LOADER = "openFPGALoader"
 REPORT = "report.json"
+SEEDS = 4
+"""How many to try, from the board's own, before giving up on its clock."""
 CHECKED_PACKAGES = "rtl", "golden", "compiler", "sim"
 
 
@@ -33,7 +35,20 @@ def _check(target: Target) -> None:
         write_atomically(passed, b"")
 
 
-def build(name: str, board: BoardDefinition, out: Path) -> Path:
+def _first_to_close(board: BoardDefinition, seeds: int) -> tuple[BoardDefinition, Path]:
+    """The board with the seed that met timing, or else the last, and where that was routed."""
+    synthesised = flow.synthesise_core(board)
+    routed = flow.place_and_route(board, synthesised)
+    for seed in range(board.seed + 1, board.seed + seeds):
+        if not (faults := closure.faults(board, routed)):
+            break
+        print(f"seed {board.seed} missed timing: {faults}; trying seed {seed}", file=sys.stderr)
+        board = dataclasses.replace(board, seed=seed)
+        routed = flow.place_and_route(board, synthesised)
+    return board, routed
+
+
+def build(name: str, board: BoardDefinition, out: Path, *, seeds: int = SEEDS) -> Path:
     """Write the bitstream and its report into ``out``. Returns the bitstream's path."""
     _check(board.target)
     out.mkdir(parents=True, exist_ok=True)
@@ -41,9 +56,9 @@ def build(name: str, board: BoardDefinition, out: Path) -> Path:
     for file in flow.BITSTREAM, REPORT:
         (out / file).unlink(missing_ok=True)
 
-    routed = flow.place_and_route(board, flow.synthesise_core(board))
+    board, routed = _first_to_close(board, seeds)
     bitstream = flow.pack(board, routed)
-    report = {"board": name, **flow.summarise(board, routed)}
+    report = {"board": name, **closure.summarise(board, routed)}
     write_atomically(out / REPORT, json.dumps(report, indent=2).encode() + b"\n")
     write_atomically(out / flow.BITSTREAM, bitstream)
     print(
@@ -78,7 +93,8 @@ def run(args: argparse.Namespace) -> int:
         board = with_male_headers(board)
     if args.program:
         require_loader("--program")
-    bitstream = build(args.board, board, args.out or Path("build", args.board))
+    out = args.out or Path("build", args.board)
+    bitstream = build(args.board, board, out, seeds=SEEDS if args.seed is None else 1)
     if args.program:
         load(board, bitstream)
     return 0
@@ -99,7 +115,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="for top.bit and report.json (default: build/BOARD)"
     )
-    parser.add_argument("--seed", type=int, help="for placement (default: the board's own)")
+    parser.add_argument(
+        "--seed", type=int, help=f"for placement (default: up to {SEEDS}, until one meets timing)"
+    )
     add_male_headers(parser)
     parser.add_argument("--program", action="store_true", help=f"then load it with {LOADER}")
 

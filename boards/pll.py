@@ -2,17 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from amaranth.hdl import ClockSignal, Instance, Module, Signal
+from amaranth.hdl import ClockDomain, ClockSignal, Instance, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from boards.changeover import Changeover, outlasting
 from compiler.errors import UserError
+from rtl.clocks import PLL_PINS, SDRAM_LEAD_SECONDS, SEARCHING, STEPS_A_CYCLE, Clocks
 from rtl.io.live.dvi import TMDS_HZ
 
-SDRAM_LEAD_SECONDS = 4e-9
-"""How far the SDRAM's clock runs ahead of the core's; docs/boards.md gives the reasoning."""
 SLOWEST_HZ, FASTEST_HZ = 75e6, 125e6
-"""The clocks for which that reasoning holds."""
+"""The clocks for which docs/sdram.md works out the margins."""
 
 VCO_RANGE_HZ = 400e6, 800e6
 SLOWEST_COMPARISON_HZ = 10e6
@@ -33,7 +33,7 @@ class Dividers(NamedTuple):
         return self.vco_hz(input_hz) / self.output
 
 
-def choose_dividers(input_hz: float, clock_hz: float) -> Dividers:
+def choose_dividers(input_hz: float, clock_hz: float, slowest_hz: float = SLOWEST_HZ) -> Dividers:
     """Prefers the fastest phase comparison, then the middle of the oscillator's range."""
     lowest, highest = VCO_RANGE_HZ
     possible = [
@@ -42,7 +42,7 @@ def choose_dividers(input_hz: float, clock_hz: float) -> Dividers:
         for feedback in range(1, 129)
         if lowest <= (vco := input_hz / divider * feedback) <= highest
         for output in range(1, 129)
-        if SLOWEST_HZ <= vco / output <= FASTEST_HZ
+        if slowest_hz <= vco / output <= FASTEST_HZ
     ]
 
     def error(dividers: Dividers) -> float:
@@ -58,9 +58,9 @@ def choose_dividers(input_hz: float, clock_hz: float) -> Dividers:
 
 
 def _cell(
-    dividers: Dividers, reference: Signal, locked: Signal, clocks: dict[str, tuple[str, int]]
+    dividers: Dividers, reference: Value, clocks: dict[str, tuple[Value, int]], **more: Any
 ) -> Instance:
-    """``clocks`` gives, for each output that is used, its domain and its delay in steps."""
+    """``clocks`` gives, for each output that is used, what it drives and its delay in steps."""
     feedback = Signal()
 
     def output(name: str, clock: Any, divider: int, delay_steps: int = 0) -> dict[str, Any]:
@@ -75,8 +75,8 @@ def _cell(
 
     # An output of its own closes the loop, so the clock need not be a multiple of the input.
     outputs = output("CLKOP", feedback, dividers.feedback)
-    for name, (domain, delay_steps) in clocks.items():
-        outputs |= output(name, ClockSignal(domain), dividers.output, delay_steps)
+    for name, (clock, delay_steps) in clocks.items():
+        outputs |= output(name, clock, dividers.output, delay_steps)
     return Instance(
         "EHXPLLL",
         a_ICP_CURRENT="6",
@@ -88,10 +88,8 @@ def _cell(
         p_FEEDBK_PATH="CLKOP",
         i_CLKI=reference,
         i_CLKFB=feedback,
-        i_RST=0,
         i_STDBY=0,
-        o_LOCK=locked,
-        **outputs,
+        **{"i_RST": 0, **outputs, **more},
     )
 
 
@@ -106,19 +104,29 @@ class TmdsPll(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.pll = _cell(self._dividers, self.reference, Signal(), {"CLKOS": ("tmds", 0)})
+        m.submodules.pll = _cell(
+            self._dividers, self.reference, {"CLKOS": (ClockSignal("tmds"), 0)}
+        )
         return m
 
 
 class Pll(wiring.Component):
-    """Drives the ``sync`` and ``sdram`` clocks, and holds the chip in reset until it locks."""
+    """Drives the ``sync`` and ``sdram`` clocks, and holds the chip in reset until it locks.
+
+    To fall back, it is given a slower reference, which slows both clocks alike. So nothing lies
+    between the PLL and the clock networks, and no running logic sees a clock change.
+    """
 
     reference: In(1)
+    control: In(PLL_PINS)
     locked: Out(1)
 
-    def __init__(self, *, input_hz: float, clock_hz: float) -> None:
-        self._input_hz = input_hz
-        self._dividers = choose_dividers(input_hz, clock_hz)
+    def __init__(self, clocks: Clocks, *, input_hz: float) -> None:
+        self._clocks, self._input_hz = clocks, input_hz
+        self._dividers = choose_dividers(input_hz, clocks.hz)
+        steps = self._dividers.output * PHASE_STEPS
+        if clocks.fallback_hz and (clocks, steps) != (SEARCHING, STEPS_A_CYCLE):
+            raise UserError("phase_search needs clock_mhz=125, and a 25 MHz oscillator")
         super().__init__()
 
     @property
@@ -129,15 +137,44 @@ class Pll(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        clocks = {"CLKOS": ("sync", 0), "CLKOS2": ("sdram", self.sdram_delay_steps)}
-        m.submodules.pll = _cell(self._dividers, self.reference, self.locked, clocks)
+        reference, running, controls = self.reference, self.locked, dict[str, Any]()
+        if self._clocks.fallback_hz:
+            changeover, slower = self._add_fallback(m, self._clocks.fallback_hz)
+            reference = Mux(self.control.slow, slower, reference)
+            running = running & ~changeover.hold
+            controls = {
+                "p_PLLRST_ENA": "ENABLED",
+                "i_RST": changeover.reset_pll,
+                "p_DPHASE_SOURCE": "ENABLED",
+                # This selects CLKOS2.
+                "i_PHASESEL1": 0,
+                "i_PHASESEL0": 1,
+                "i_PHASEDIR": self.control.earlier,
+                "i_PHASESTEP": self.control.step,
+                "i_PHASELOADREG": 0,
+            }
+        clocks = {
+            "CLKOS": (ClockSignal(), 0),
+            "CLKOS2": (ClockSignal("sdram"), self.sdram_delay_steps),
+        }
+        m.submodules.pll = _cell(self._dividers, reference, clocks, o_LOCK=self.locked, **controls)
 
         # The chip's global reset takes no routing from the core, as a reset signal would.
-        running = self.locked
         for _ in range(2):
-            before, running = running, Signal()
-            m.submodules += Instance(
-                "FD1S3AX", p_GSR="DISABLED", i_CK=ClockSignal(), i_D=before, o_Q=running
-            )
+            running = outlasting(m, running, "sync")
         m.submodules.reset = Instance("SGSR", i_CLK=ClockSignal(), i_GSR=running)
         return m
+
+    def _add_fallback(self, m: Module, fallback_hz: float) -> tuple[Changeover, Signal]:
+        """The changeover, and the reference that gives the slower clock."""
+        slower, slower_hz = Signal(), self._input_hz * fallback_hz / self._clocks.hz
+        dividers = choose_dividers(self._input_hz, slower_hz, slowest_hz=slower_hz)
+        m.submodules.slower = _cell(dividers, self.reference, {"CLKOS": (slower, 0)})
+        m.domains.oscillator = ClockDomain(reset_less=True)
+        m.submodules.changeover = changeover = Changeover()
+        m.d.comb += [
+            ClockSignal("oscillator").eq(self.reference),
+            changeover.give_up.eq(self.control.give_up),
+            self.control.slow.eq(changeover.slow),
+        ]
+        return changeover, slower

@@ -18,8 +18,7 @@ from amaranth.lib import io, wiring
 from boards.board import BoardDefinition
 from boards.pll import Pll, TmdsPll
 from boards.wiring import held_low
-from rtl.io.link.protocol import BAUD, Bus
-from rtl.io.link.uart import bit_rate
+from rtl.io.link.protocol import Bus
 from rtl.system import System
 
 
@@ -31,20 +30,14 @@ class Top(Elaboratable):
         m = Module()
         board = self._board
         m.domains += [ClockDomain("sync"), ClockDomain("sdram")]
-        m.submodules.pll = pll = Pll(
-            input_hz=platform.default_clk_frequency, clock_hz=board.clock_hz
-        )
-        system: Any = System.with_sdram(
-            self._core, board.target, board.fitted, clock_hz=board.clock_hz
-        )
+        m.submodules.pll = pll = Pll(board.clocks, input_hz=platform.default_clk_frequency)
+        system: Any = System(self._core, board.target, board.fitted, board.clocks)
         m.submodules.system = system
-        reference = _input(m, platform.request(platform.default_clk, dir="-"))
+        wiring.connect(m, system.pll, pll.control)
+        oscillator = io.Buffer("i", platform.request(platform.default_clk, dir="-"))
+        m.submodules.oscillator, reference = oscillator, oscillator.i
         uart = platform.request("uart", dir="-")
-        m.d.comb += [
-            pll.reference.eq(reference),
-            system.serial.bit_rate.eq(bit_rate(BAUD, board.clock_hz)),
-            system.serial.rx.eq(_input(m, uart.rx)),
-        ]
+        m.d.comb += [pll.reference.eq(reference), system.serial.rx.eq(_input(m, uart.rx))]
         _output(m, io.Buffer("o", uart.tx), system.serial.tx)
         for number, lit in enumerate(Cat(pll.locked, system.leds)):
             if ("led", number) in platform.resources:
@@ -116,7 +109,8 @@ def _connect_phy(m: Module, system: Any, port: Any) -> None:
     pins = system.ethernet
     m.domains.rmii = ClockDomain()
     m.submodules.rmii_in = received = io.FFBuffer("i", port.rxd + port.crs_dv, i_domain="rmii")
-    m.d.comb += ClockSignal("rmii").eq(_input(m, port.clk))
+    m.submodules.rmii_clock = clock = io.Buffer("i", port.clk)
+    m.d.comb += ClockSignal("rmii").eq(clock.i)
     m.d.comb += Cat(pins.rxd, pins.crs_dv).eq(received.i)
     _output(m, io.FFBuffer("o", port.txd + port.tx_en, o_domain="rmii"), Cat(pins.txd, pins.tx_en))
     _connect_bus(m, system.buses, Bus.PHY, port.mdc, port.mdio)
@@ -127,7 +121,7 @@ def _connect_camera(m: Module, system: Any, port: Any) -> None:
     for name in names:
         m.submodules[f"camera_{name}"] = buffer = io.FFBuffer("i", getattr(port, name))
         m.d.comb += getattr(pins, name).eq(buffer.i)
-    _output(m, io.FFBuffer("o", port.xclk), pins.xclk)
+    _output(m, io.DDRBuffer("o", port.xclk), pins.xclk)
     _output(m, io.Buffer("o", port.reset + port.power_down), 0)
     _connect_bus(m, system.buses, Bus.CAMERA, port.sioc, port.siod)
 

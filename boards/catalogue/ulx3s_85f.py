@@ -16,4 +16,5 @@ BOARD = BoardDefinition(
     ethernet=ULX3S_ETHERNET,
     camera=ULX3S_CAMERA,
     flash=True,
+    phase_search=True,
 )

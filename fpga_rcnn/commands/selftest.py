@@ -28,6 +28,8 @@ def run(args: argparse.Namespace) -> int:
     name, _, memory_bytes, clock_hz = board.identity
     print(f"{name} on {args.port}: {clock_hz / 1e6:.4g} MHz, {memory_bytes >> 20} MB")
     target = find_target(identified_as(name))
+    with board.watch() as connection:
+        print(f"{'memory window':<16}{memory_test.describe_window(connection)}")
     failed = []
     for test, failure in _results(board, target, all_memory=args.all_memory):
         print(f"{test:<16}{f'FAILED: {failure}' if failure else 'ok'}", flush=True)
@@ -44,6 +46,8 @@ def run(args: argparse.Namespace) -> int:
 def _results(board: Board, target: Target, *, all_memory: bool) -> Iterator[tuple[str, str | None]]:
     with board.connect() as connection:
         connection.require(target)
+        if connection.report().has_search:
+            yield "memory margin", memory_test.margin(connection)
         yield "data lines", memory_test.data_lines(connection)
         yield "address lines", memory_test.address_lines(connection)
         yield "memory", memory_test.random_data(connection, everywhere=all_memory)

@@ -23,7 +23,7 @@ PATIENCE = 600
 
 
 def emulator_of(board: BoardDefinition, **parts: Any) -> Emulator:
-    return Emulator(Fpga.around(Core, board.target, board.fitted, clock_hz=board.clock_hz), **parts)
+    return Emulator(Fpga.around(Core, board.target, board.fitted, board.clocks), **parts)
 
 
 def as_seen(picture: Image.Image) -> np.ndarray:

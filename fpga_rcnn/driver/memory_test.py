@@ -4,12 +4,40 @@ import numpy as np
 
 from compiler.job import Segment, Span
 from fpga_rcnn.driver.connection import Connection
+from rtl.clocks import SEARCHING, STEPS_A_CYCLE
 from rtl.io.sdram.chip import BEAT_ADDRESS, BURST, DATA_BITS
+from rtl.io.sdram.search import LEAST_WIDTH, PHASES
 from rtl.isa.transfer import BEAT_BYTES
 
 SAMPLE_BLOCKS = 4
 SAMPLE_BYTES = 4096
 """One row of each bank."""
+
+
+def describe_window(board: Connection) -> str:
+    """What the board's search found at power-up, with a mark for each phase, earliest first."""
+    report, clock_hz = board.report(), board.identity.clock_hz
+    if not report.has_search:
+        return "not searched for: this bitstream's phase is fixed"
+    inside = range(report.window_first, report.window_first + report.window_width)
+    marks = "".join(
+        "." if phase not in inside else "X" if phase == report.phase else "="
+        for phase in range(PHASES)
+    )
+    nanoseconds = max(len(inside) - 1, 0) * 1e9 / clock_hz / STEPS_A_CYCLE
+    found = f"[{marks}] {len(inside)} of {PHASES} phases, {nanoseconds:.1f} ns"
+    if clock_hz == SEARCHING.hz:
+        return f"{found}, at {clock_hz / 1e6:g} MHz"
+    return f"{found}, at {clock_hz / 1e6:g} MHz; it was too narrow at {SEARCHING.hz / 1e6:g} MHz"
+
+
+def margin(board: Connection) -> str | None:
+    report = board.report()
+    if report.window_width < LEAST_WIDTH:
+        return (
+            f"the memory works at {report.window_width} phases, and needs {LEAST_WIDTH} to be safe"
+        )
+    return None
 
 
 def data_lines(board: Connection) -> str | None:

@@ -17,10 +17,11 @@ import numpy as np
 from compiler.errors import HardwareError
 from compiler.job import Segment
 from rtl.io.link.protocol import BAUD, Bus
-from rtl.io.link.uart import bit_rate
+from rtl.io.link.uart import FASTEST_RATE, bit_rate
 from rtl.system import LEDS
 from sim.board import flash as nor
 from sim.board.camera import Camera
+from sim.board.clocking import Clocking, Delays
 from sim.board.loopback import Loopback
 from sim.board.monitor import Monitor
 from sim.board.phy import Phy
@@ -31,13 +32,12 @@ from sim.compiled import load_model
 SLICE_CYCLES = 2048
 IDLE_CYCLES = 8192
 """Longer than any part works without moving a pin."""
-SHORTEST_BIT_CYCLES = 2
 WAKE_SECONDS = 0.1
 
 _ARRAYS = "sdram", "flash", "to_board", "rmii_in", "camera", "from_board", "rmii_out", "tmds"
-_GIVEN = "waiting", "camera_samples", "bus_levels", "rmii_rate", "tmds_rate"
+_GIVEN = "waiting", "camera_samples", "bus_levels", "faults", "rmii_rate", "tmds_rate"
 _COUNTS = "cycles", "sent", "received", "rmii_cycles", "tmds_cycles"
-_KEPT = "camera_position", "accesses", "leds", "buses", "breach"
+_KEPT = "camera_position", "accesses", "leds", "buses", "pll", "breach"
 
 
 class _Traffic(ctypes.Structure):
@@ -64,15 +64,12 @@ class Emulator:
         ethernet: Phy | Loopback | None = None,
         camera: Camera | None = None,
         monitor: Monitor | None = None,
+        delays: Delays | None = None,
     ) -> None:
-        clock_hz, harness = fpga.clock_hz, Path(__file__).with_name("harness.cpp")
-        self._library = load_model(
-            lambda: EmulatedBoard(fpga), harness, key=repr((fpga.key, clock_hz))
-        )
+        harness, key = Path(__file__).with_name("harness.cpp"), repr((fpga.key, fpga.clocks))
+        self._library = load_model(lambda: EmulatedBoard(fpga), harness, key=key)
         self._library.create.restype = ctypes.c_void_p
-        baud = BAUD if real_baud else clock_hz / SHORTEST_BIT_CYCLES
-        rate = ctypes.c_uint64(bit_rate(baud, clock_hz))
-        self._board = ctypes.c_void_p(self._library.create(rate))
+        self._clocks, self._delays, self._real_baud = fpga.clocks, delays or Delays(), real_baud
 
         self._loopback = ethernet if isinstance(ethernet, Loopback) else None
         self._phy = ethernet.phy if isinstance(ethernet, Loopback) else ethernet
@@ -84,8 +81,7 @@ class Emulator:
         self._lend("flash", np.full(nor.CHIP_BYTES, nor.ERASED, np.uint8), flash)
         for name in "to_board", "rmii_in", "from_board", "rmii_out", "tmds":
             self._lend(name, np.zeros(2 * SLICE_CYCLES, np.uint8))
-        for name, part in ("rmii_rate", self._phy), ("tmds_rate", monitor):
-            setattr(self._traffic, name, round(part.clock_hz / clock_hz * 2**32) if part else 0)
+        self._start(slow=False)
 
         # Holding the host's end open keeps the terminal alive from one host to the next.
         self._near, self._far = pty.openpty()
@@ -98,6 +94,16 @@ class Emulator:
         self.stops: list[int] = []
         """The cycles at which the core's LED went out."""
         self._incoming, self._moved = b"", 0
+
+    def _start(self, *, slow: bool) -> None:
+        """As the chip leaves its global reset."""
+        self.clocking = Clocking(self._clocks, self._delays, slow=slow)
+        clock_hz = self.clocking.hz
+        rate = bit_rate(BAUD, clock_hz) if self._real_baud else FASTEST_RATE
+        self._board = ctypes.c_void_p(self._library.create(ctypes.c_uint64(rate), slow))
+        self._traffic.faults, self._traffic.pll = self.clocking.faults(), 0
+        for name, part in ("rmii_rate", self._phy), ("tmds_rate", self._monitor):
+            setattr(self._traffic, name, round(part.clock_hz / clock_hz * 2**32) if part else 0)
 
     def _lend(self, name: str, array: np.ndarray, segments: Iterable[Segment] = ()) -> None:
         for address, content in segments:
@@ -156,7 +162,8 @@ class Emulator:
         for name in (*_COUNTS, "accesses"):
             setattr(traffic, name, 0)
         self._lend("to_board", arrays["to_board"], [Segment(0, self._incoming)])
-        traffic.waiting, buses, leds = len(self._incoming), traffic.buses, traffic.leds
+        traffic.waiting = len(self._incoming)
+        buses, leds, pll = traffic.buses, traffic.leds, traffic.pll
         if phy:
             self._lend("rmii_in", arrays["rmii_in"], [Segment(0, phy.samples(SLICE_CYCLES))])
         if self._camera and traffic.camera_position == traffic.camera_samples:
@@ -173,6 +180,8 @@ class Emulator:
             self.stops += [self.cycles] * (was_busy and not self.leds.busy)
         if traffic.buses != buses:
             self._answer_buses()
+        if traffic.pll != pll:
+            self._answer_pll()
         if phy:
             phy.advance(arrays["rmii_out"][: traffic.rmii_cycles].tobytes())
         if self._monitor:
@@ -186,6 +195,14 @@ class Emulator:
         if moved or working:
             self._moved = self.cycles
         self._incoming = self._incoming[traffic.sent :]
+
+    def _answer_pll(self) -> None:
+        step, earlier, give_up = (self._traffic.pll >> n & 1 for n in range(3))
+        self.clocking.see(self.cycles, step=step, earlier=earlier)
+        self._traffic.faults = self.clocking.faults()
+        if give_up:
+            self._library.destroy(self._board)
+            self._start(slow=True)
 
     def _answer_buses(self) -> None:
         """Each data line is pulled up, and low if either end holds it so."""

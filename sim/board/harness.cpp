@@ -6,10 +6,10 @@ struct Traffic {
     const uint8_t *flash, *to_board, *rmii_in;
     const uint16_t *camera;
     uint8_t *from_board, *rmii_out, *tmds;
-    uint64_t waiting, camera_samples, bus_levels, rmii_rate, tmds_rate;
+    uint64_t waiting, camera_samples, bus_levels, faults, rmii_rate, tmds_rate;
     uint64_t rmii_phase, tmds_phase;
     uint64_t cycles, sent, received, rmii_cycles, tmds_cycles, camera_position;
-    uint64_t accesses, leds, buses, breach;
+    uint64_t accesses, leds, buses, pll, breach;
 };
 
 // Another clock's rate is in 2^-32 of a cycle for each of the core's.
@@ -19,9 +19,9 @@ static int edges(uint64_t &phase, uint64_t rate) {
 }
 
 extern "C" {
-Model *create(uint64_t bit_rate) {
+Model *create(uint64_t bit_rate, bool slow) {
     Model *board = new Model();
-    board->bit_rate(bit_rate);
+    board->bit_rate(bit_rate), board->slow(slow);
     return board;
 }
 
@@ -30,7 +30,7 @@ void destroy(Model *board) { delete board; }
 // Every output is a register, so those left by one edge are the ones that the next will see.
 // It stops early when a model in Python must answer, or an LED changes.
 void advance(Model *board, Traffic *t, uint64_t most) {
-    board->bus_levels(t->bus_levels);
+    board->bus_levels(t->bus_levels), board->faults(t->faults);
     for (bool watched = false; !watched && t->cycles < most; t->cycles++) {
         uint64_t cell = board->cell(), xclk = board->xclk();
         bool sending = t->sent < t->waiting && board->send_ready();
@@ -58,8 +58,8 @@ void advance(Model *board, Traffic *t, uint64_t most) {
             watched = t->camera_position == t->camera_samples;
         }
         t->accesses += board->accessing();
-        watched |= t->leds != board->leds() || t->buses != board->buses();
-        t->leds = board->leds(), t->buses = board->buses();
+        watched |= t->leds != board->leds() || t->buses != board->buses() || t->pll != board->pll();
+        t->leds = board->leds(), t->buses = board->buses(), t->pll = board->pll();
     }
     t->breach = board->breach();
 }

@@ -5,13 +5,15 @@ each interval since the command that began it. The array itself is outside, behi
 """
 
 import math
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
 from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.clocks import Clocks
 from rtl.io.sdram.chip import SDRAM_PINS
 from rtl.lib.pipeline import delay
 
@@ -20,8 +22,8 @@ CHIP_BYTES = 2 * BANKS << ROW_BITS + COLUMN_BITS
 BURST, CAS_LATENCY, MODE = 4, 3, 0x032
 """The only mode that is modelled: sequential bursts of four, for reads and writes."""
 
-# Nanoseconds; docs/boards.md gives their sources.
-T_RCD, T_RP, T_RAS, T_RC, T_RRD, T_WR, T_RFC, T_MRD = 21, 21, 44, 66, 15, 15, 66, 14
+# Nanoseconds; docs/sdram.md gives their sources.
+T_RCD, T_RP, T_RAS, T_RC, T_RRD, T_WR, T_RFC, T_MRD = 21, 21, 45, 67.5, 15, 15, 67.5, 15
 T_RAS_MAX, T_POWER_UP, T_REFRESH_INTERVAL = 120_000, 200_000, 64e6 / 8192
 FIRST_REFRESHES = 8
 MOST_REFRESHES_OWED = 2
@@ -29,6 +31,9 @@ MOST_REFRESHES_OWED = 2
 # RAS#, CAS# and WE#, as a datasheet's truth table gives them.
 NOP, ACTIVATE, READ, WRITE = "111", "011", "101", "100"
 PRECHARGE, REFRESH, SET_MODE, BURST_STOP = "010", "001", "000", "110"
+
+FAULTS = data.StructLayout({"late": 16, "early": 16, "stuck": 16})
+"""Data lines on which the FPGA finds the word before, the word after, or 0."""
 
 
 class Breach(IntEnum):
@@ -51,13 +56,15 @@ class Breach(IntEnum):
     BURST_CUT_SHORT = 16
     BUS_CONTENTION = 17
     WRITE_DATA_MISSING = 18
+    POWER_DOWN = 19
 
 
 class SdramModel(wiring.Component):
     """``breach`` holds the first rule that was broken.
 
     The harness answers ``cell`` (row, bank and column, from the top down) with ``cell_read`` before
-    the next edge, and stores ``cell_write`` there when ``store`` is set.
+    the next edge, and stores ``cell_write`` there when ``store`` is set. ``slow`` says which
+    of its clocks it has, and ``stopping`` that this is about to stop.
     """
 
     pins: In(SDRAM_PINS)
@@ -66,18 +73,23 @@ class SdramModel(wiring.Component):
     cell_write: Out(16)
     store: Out(1)
     breach: Out(Breach)
+    slow: In(1)
+    stopping: In(1)
+    faults: In(FAULTS)
 
-    def __init__(self, *, clock_hz: float) -> None:
-        self._clock_hz = clock_hz
+    def __init__(self, clocks: Clocks) -> None:
+        self._clock_hz, self._slow_hz = clocks.hz, clocks.fallback_hz or clocks.hz
         super().__init__()
 
-    def _cycles(self, nanoseconds: float) -> int:
-        return math.ceil(nanoseconds * self._clock_hz / 1e9)
+    def _cycles(self, nanoseconds: float, rounded: Callable[[float], int] = math.ceil) -> Value:
+        slow, usual = (rounded(nanoseconds * hz / 1e9) for hz in (self._slow_hz, self._clock_hz))
+        return Mux(self.slow, slow, usual)
 
     def _within(self, m: Module, event: Value, nanoseconds: float) -> Value:
         """Whether less than that time has passed since the last ``event``."""
-        left = Signal(range(self._cycles(nanoseconds) + 1))
-        m.d.sync += left.eq(Mux(event, self._cycles(nanoseconds) - 1, left - (left != 0)))
+        cycles = self._cycles(nanoseconds)
+        left = Signal.like(cycles)
+        m.d.sync += left.eq(Mux(event, cycles - 1, left - (left != 0)))
         return left != 0
 
     def _forbid(self, m: Module, breach: Breach, condition: Value) -> None:
@@ -117,9 +129,12 @@ class SdramModel(wiring.Component):
             self.store.eq(writing & ~pins.mask),
         ]
         # Outside its one cycle a word is inverted, so that a capture off by one cannot pass.
-        driving = delay(m, reading, CAS_LATENCY) & ~delay(m, pins.mask, 2)
-        word = delay(m, self.cell_read, CAS_LATENCY - 1)
-        m.d.comb += pins.data_in.eq(Mux(driving, word, ~word))
+        will_drive = delay(m, reading, CAS_LATENCY - 1) & ~delay(m, pins.mask)
+        word = delay(m, self.cell_read, CAS_LATENCY - 2)
+        after = Mux(will_drive, word, ~word)
+        driving, now, before = delay(m, will_drive), delay(m, after), delay(m, after, 2)
+        wrong = (now ^ before) & self.faults.late | (now ^ after) & self.faults.early
+        m.d.comb += pins.data_in.eq((now ^ wrong) & ~self.faults.stuck)
 
         self._forbid(m, Breach.BURST_CUT_SHORT, access & (left != 0))
         self._forbid(m, Breach.BUS_CONTENTION, pins.drive & (driving | delay(m, driving)))
@@ -133,7 +148,7 @@ class SdramModel(wiring.Component):
         needs_idle = activate | self._is(REFRESH, SET_MODE)
 
         last_word_in = delay(m, write, BURST - 1)
-        recovery = max(2, self._cycles(T_WR))
+        recovery = max(2, math.ceil(T_WR * self._clock_hz / 1e9))
         closes_itself = delay(m, read & a10, BURST) | delay(m, write & a10, BURST - 1 + recovery)
         closes = precharge | closes_itself
         opened, closing = Signal(), Signal()
@@ -152,6 +167,7 @@ class SdramModel(wiring.Component):
             Breach.T_RP: needs_idle & self._within(m, closes, T_RP),
             Breach.T_RAS: closes & self._within(m, activate, T_RAS),
             Breach.T_RAS_MAX: opened & ~self._within(m, activate, T_RAS_MAX),
+            Breach.POWER_DOWN: opened & ~pins.clock_enable,
             Breach.T_WR: precharge & self._within(m, last_word_in, T_WR),
         }.items():
             self._forbid(m, breach, condition)
@@ -171,9 +187,12 @@ class SdramModel(wiring.Component):
         # Alliance counts the pause with CKE low, and ISSI with it high.
         waking = self._within(m, ~pins.clock_enable, T_POWER_UP)
 
+        falling = delay(m, pins.clock_enable) & ~pins.clock_enable
+        busy = self._within(m, self._is(REFRESH), T_RFC)
+
         # Refreshing early earns no credit, so this also bounds the time between any two.
-        interval = math.floor(T_REFRESH_INTERVAL * self._clock_hz / 1e9)
-        owed = Signal(range((MOST_REFRESHES_OWED + 1) * interval))
+        interval = self._cycles(T_REFRESH_INTERVAL, math.floor)
+        owed = Signal.like((MOST_REFRESHES_OWED + 1) * interval)
         with m.If(self._is(REFRESH)):
             m.d.sync += owed.eq(Mux(owed >= interval, owed + 1 - interval, 0))
         with m.Elif(precharged):
@@ -185,10 +204,11 @@ class SdramModel(wiring.Component):
             Breach.INITIALISATION_ORDER: self._is(REFRESH, SET_MODE) & ~precharged
             | self._is(ACTIVATE) & ~initialised,
             Breach.UNMODELLED_MODE_OR_COMMAND: self._is(BURST_STOP)
-            | self._is(SET_MODE) & (Cat(pins.address, pins.bank) != MODE)
-            | precharged & ~pins.clock_enable,
+            | self._is(SET_MODE) & (Cat(pins.address, pins.bank) != MODE),
+            Breach.POWER_DOWN: falling & (busy | (pins.command != 0))
+            | self.stopping & pins.clock_enable,
             Breach.T_RRD: self._is(ACTIVATE) & self._within(m, self._is(ACTIVATE), T_RRD),
-            Breach.T_RFC: command & self._within(m, self._is(REFRESH), T_RFC),
+            Breach.T_RFC: command & busy,
             Breach.T_MRD: command & self._within(m, self._is(SET_MODE), T_MRD),
             Breach.REFRESH_OVERDUE: owed > MOST_REFRESHES_OWED * interval,
         }.items():

@@ -8,13 +8,14 @@ from amaranth.hdl import Cat, ClockDomain, ClockSignal, DomainRenamer, Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.clocks import Clocks
 from rtl.config import Target
 from rtl.io.link.protocol import Bus
-from rtl.io.link.uart import RATE_BITS, Receiver, Transmitter
+from rtl.io.link.uart import FASTEST_RATE, RATE_BITS, Receiver, Transmitter
 from rtl.io.sdram.chip import SDRAM_PINS, Command
 from rtl.system import LEDS, Fitted, System
 from sim.board.flash import FlashModel
-from sim.board.sdram import SdramModel
+from sim.board.sdram import FAULTS, SdramModel
 
 
 def io_registers(m: Module, inside: Any, pads: Any) -> None:
@@ -45,19 +46,19 @@ class Fpga(NamedTuple):
     """Gives the ports of a ``System``, as they are at the pads."""
     key: str
     """Tells this design from others in the simulator's cache."""
-    clock_hz: float
+    clocks: Clocks
 
     @classmethod
     def around(
-        cls, core: Callable[..., Any], target: Target, fitted: Fitted, *, clock_hz: float
+        cls, core: Callable[..., Any], target: Target, fitted: Fitted, clocks: Clocks
     ) -> "Fpga":
         """The system's RTL, with a ``core`` that is made as ``rtl.core.Core`` is."""
 
         def build() -> wiring.Component:
             made = core(target.core, target.memory.size_bytes)
-            return _WithIoCells(System.with_sdram(made, target, fitted, clock_hz=clock_hz))
+            return _WithIoCells(System(made, target, fitted, clocks))
 
-        return cls(build, repr((inspect.getsource(core), target, fitted)), clock_hz)
+        return cls(build, repr((inspect.getsource(core), target, fitted)), clocks)
 
 
 class EmulatedBoard(wiring.Component):
@@ -67,6 +68,9 @@ class EmulatedBoard(wiring.Component):
     """
 
     bit_rate: In(RATE_BITS)
+    slow: In(1)
+    pll: Out(3)
+    faults: In(FAULTS.size)
     send_byte: In(8)
     send_valid: In(1)
     send_ready: Out(1)
@@ -93,7 +97,7 @@ class EmulatedBoard(wiring.Component):
 
     def __init__(self, fpga: Fpga) -> None:
         self._fpga: Any = fpga.build()
-        self._chip = SdramModel(clock_hz=fpga.clock_hz)
+        self._chip = SdramModel(fpga.clocks)
         super().__init__()
 
     def elaborate(self, platform: Any) -> Module:
@@ -108,8 +112,12 @@ class EmulatedBoard(wiring.Component):
         m.submodules.receiver = receiver = Receiver()
         wiring.connect(m, fpga.memory, chip.pins)
         # Inputs go straight to registers, which spares the simulator a pass over the whole design.
-        rates = fpga.serial.bit_rate, transmitter.rate, receiver.rate
-        m.d.sync += [rate.eq(self.bit_rate) for rate in rates]
+        m.d.sync += [
+            transmitter.rate.eq(self.bit_rate),
+            receiver.rate.eq(self.bit_rate),
+            fpga.serial.hurried.eq(self.bit_rate == FASTEST_RATE),
+            chip.faults.eq(self.faults),
+        ]
         m.d.comb += [
             transmitter.i.payload.eq(self.send_byte),
             transmitter.i.valid.eq(self.send_valid),
@@ -120,6 +128,7 @@ class EmulatedBoard(wiring.Component):
             self.received_valid.eq(receiver.o.valid),
             self.cell.eq(chip.cell),
             chip.cell_read.eq(self.cell_read),
+            chip.slow.eq(self.slow),
             self.cell_write.eq(chip.cell_write),
             self.store.eq(chip.store),
             self.accessing.eq(chip.pins.command.matches(Command.READ, Command.WRITE)),
@@ -134,6 +143,12 @@ class EmulatedBoard(wiring.Component):
         for name in "rmii", "tmds":
             m.domains += ClockDomain(name, reset_less=True)
             m.d.comb += ClockSignal(name).eq(getattr(self, f"{name}_clock"))
+        if "pll" in fitted:
+            m.d.sync += self.pll.eq(Cat(fpga.pll.step, fpga.pll.earlier, fpga.pll.give_up))
+            m.d.comb += [
+                fpga.pll.slow.eq(self._chip.slow),
+                self._chip.stopping.eq(fpga.pll.give_up),
+            ]
         if "buses" in fitted:
             m.d.comb += self.buses.eq(Cat(fpga.buses.clock, fpga.buses.data_out, fpga.buses.drive))
             m.d.comb += fpga.buses.data_in.eq(self.bus_levels)
@@ -144,7 +159,7 @@ class EmulatedBoard(wiring.Component):
         if "live" in fitted:
             pins, dvi = fpga.live.camera, fpga.live.dvi
             m.d.sync += Cat(pins.data, pins.pclk, pins.href, pins.vsync).eq(self.camera)
-            m.d.sync += self.xclk.eq(pins.xclk)
+            m.d.sync += self.xclk.eq(pins.xclk[0])
             m.d.tmds += self.tmds.eq(Cat(dvi.blue, dvi.green, dvi.red, dvi.clock))
         if "flash" in fitted:
             m.submodules.flash = flash = FlashModel()

@@ -153,7 +153,7 @@ NO_LOGIC = "$scopeinfo", "SGSR", "ODDRX1F", "TRELLIS_IO"
 
 
 class Netlist(wiring.Component):
-    """Yosys's JSON for a one-clock top. Its baud rate is fixed, whatever ``bit_rate`` is."""
+    """Yosys's JSON for a one-clock top. Its baud rate is fixed, however ``hurried``."""
 
     serial: Out(SERIAL_PINS)
     memory: Out(SDRAM_PINS)

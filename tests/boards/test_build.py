@@ -5,11 +5,12 @@ import re
 
 import pytest
 
-from boards import build, flow
+from boards import build, closure, flow
 from boards.registry import find_board
 from compiler.errors import UserError
 from tests.sim.board.stand_in import StandIn
 
+CLOCK_CELLS = "pll.pll", "tmds_pll.pll", "rmii_clock.buf.buf0", "oscillator.buf.buf0"
 FAULTS = {2: {"a": 50}, 3: {"b": 120}, 4: {"c": 49}, 5: {"c": None}}
 
 
@@ -25,24 +26,27 @@ def checks(monkeypatch, tmp_path):
 
 @pytest.fixture
 def tools(monkeypatch):
-    """Tools that only write their files. Every seed but 1 has one of the ``FAULTS``."""
+    """Tools that only write their files. Seeds 2 to 6 each have one of the ``FAULTS``."""
     ran = []
 
     def run_tool(tool, *arguments, folder, doing):
         ran.append(tool)
         if "--pack-only" in arguments:
-            packed = {"modules": {"top": {"settings": {}, "cells": {}}}}
+            cells = {
+                name: {"connections": {"CLKOS": [n], "O": [n]}}
+                for n, name in enumerate(CLOCK_CELLS)
+            }
+            nets = {name: {"bits": [n]} for n, name in enumerate("abcd")}
+            packed = {"modules": {"top": {"settings": {}, "cells": cells, "netnames": nets}}}
             (folder / flow.PACKED).write_text(json.dumps(packed))
-            derived = "Derived frequency constraint of {} MHz for net {}\n".format
-            (folder / flow.PACKING_LOG).write_text(derived(100.0, "a") + derived(125.0, "b"))
         elif tool == "nextpnr-ecp5":
             seed = json.loads((folder / flow.PLACED).read_text())["modules"]["top"]["seed"]
-            reached = {"a": 200, "b": 150, "c": 60} | FAULTS.get(seed, {})
+            reached = {"a": 200, "b": 150, "c": 60, "d": 90} | FAULTS.get(seed, {})
             clocks = {f"$glbnet${net}": {"achieved": mhz} for net, mhz in reached.items() if mhz}
             timing = {"fmax": clocks, "utilization": {"LUT": {"used": 1, "available": 9}}}
             (folder / "timing.json").write_text(json.dumps(timing))
             hold = "Warning: Hold/min time violation for clock 'posedge $glbnet$a':"
-            (folder / flow.ROUTING_LOG).write_text(hold * (seed == 6))
+            (folder / closure.ROUTING_LOG).write_text(hold * (seed == 6))
         elif tool == "yosys":
             (folder / flow.NETLIST).write_text(json.dumps({"modules": {"top": {}}}))
         else:
@@ -76,16 +80,28 @@ def test_changed_sources_are_checked_again(tools, checks, tmp_path, monkeypatch)
 def test_a_fault_in_any_clock_leaves_no_bitstream_not_even_an_old_one(tools, tmp_path, capsys):
     main(tmp_path / "out", "--board", "ulx3s-85f")
     for seed, message in {
-        2: "timing failed: 50.00 MHz, not 100, for the core",
+        2: "timing failed: 50.00 MHz, not 125, for the core",
         3: "timing failed: 120.00 MHz, not 125, for the display",
         4: "timing failed: 49.00 MHz, not 50, for the ethernet",
-        5: "timed no clock of 50 MHz",
+        5: "timed no clock for the ethernet",
         6: "timing failed: a hold time",
     }.items():
         assert main(tmp_path / "out", "--board", "ulx3s-85f", "--seed", str(seed)) == 1
         assert not [*(tmp_path / "out").iterdir()]
         assert message in capsys.readouterr().err
     assert tools.count("ecppack") == 1
+
+
+def test_further_seeds_are_tried_until_one_closes_or_they_run_out(tools, tmp_path, capsys):
+    board = dataclasses.replace(find_board("ulx3s-85f"), seed=2)
+    with pytest.raises(UserError, match=r"timing failed: 120\.00 MHz"):
+        build.build("large", board, tmp_path, seeds=2)
+    assert "ecppack" not in tools
+    build.build("large", dataclasses.replace(board, seed=6), tmp_path)
+    assert json.loads((tmp_path / "report.json").read_text())["seed"] == 7
+    assert (
+        "seed 6 missed timing: a hold time is too short; trying seed 7" in capsys.readouterr().err
+    )
 
 
 def test_another_speed_grade_package_or_flow_is_routed_again(tools, tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ def test_a_program_on_every_engine_equals_golden():
 
     netlist = flow.synthesise_core(board) / flow.NETLIST
     key = repr((netlist, inspect.getsource(ecp5_netlist)))
-    fpga = Fpga(lambda: ecp5_netlist.Netlist(netlist), key, board.clock_hz)
+    fpga = Fpga(lambda: ecp5_netlist.Netlist(netlist), key, board.clocks)
     emulator = Emulator(fpga, resident=(*job.resident, *job.inputs), real_baud=True)
     with emulator.running() as port, Board(port, patience=600).connect() as connection:
         connection.require(target)

@@ -28,8 +28,9 @@ FRAMES = 100
 
 def _answer(server: socket.socket, board: BoardDefinition, memory: bytearray) -> None:
     """Like a board whose runs take no time and change nothing, until an empty datagram."""
+    who = identity(board.target) | {"clock_hz": round(board.clock_hz)}
     fixed = {
-        Command.IDENTIFY: pack(protocol.IDENTITY, identity(board.target, board.clock_hz)),
+        Command.IDENTIFY: pack(protocol.IDENTITY, who),
         Command.RECORD: bytes(size_bytes(protocol.RECORD)),
     }
     run = 0

@@ -76,8 +76,8 @@ def _core_rate(
     return board.clock_hz / cycles
 
 
-def _rate_of_runs(emulator: Emulator, board: BoardDefinition) -> float:
-    return FRAMES * board.clock_hz / (emulator.stops[FRAMES] - emulator.stops[0])
+def _rate_of_runs(emulator: Emulator) -> float:
+    return FRAMES * emulator.clocking.hz / (emulator.stops[FRAMES] - emulator.stops[0])
 
 
 def _serial(detector: Detector, board: BoardDefinition, core: float) -> Rate:
@@ -89,7 +89,7 @@ def _serial(detector: Detector, board: BoardDefinition, core: float) -> Rate:
     with emulator.running() as port, Board(port, patience=PATIENCE).connect() as connection:
         began = emulator.cycles
         connection.write([Segment(0, sample)])
-        seconds = (emulator.cycles - began) / board.clock_hz * len(frame) / len(sample)
+        seconds = (emulator.cycles - began) / emulator.clocking.hz * len(frame) / len(sample)
     method = f"scaled from the time of {len(sample):,} of a frame's {len(frame):,} bytes"
     return Rate("serial", min(1 / seconds, core), core, None, method)
 
@@ -116,7 +116,7 @@ def _ethernet(detector: Detector, board: BoardDefinition, core: float) -> Rate:
                 next(stream)
     method = f"{FRAMES} frames; golden agreed with {stream.checked} of {stream.frames}"
     host = host_seconds(detector, board, _photo())
-    return Rate("ethernet", _rate_of_runs(emulator, board), core, host, method)
+    return Rate("ethernet", _rate_of_runs(emulator), core, host, method)
 
 
 def camera(
@@ -150,7 +150,7 @@ def camera(
     _, rows, columns = frames[0][0][IMAGE].shape
     method = f"{FRAMES} frames at {columns}x{rows}, each shown; golden agreed with all"
     core = _core_rate(detector, board, frames[0][0])
-    return Rate("camera", _rate_of_runs(emulator, board), core, None, method), screens[1:]
+    return Rate("camera", _rate_of_runs(emulator), core, None, method), screens[1:]
 
 
 def _read_back(

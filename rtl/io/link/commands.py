@@ -6,6 +6,7 @@ from amaranth.hdl import Cat, Module, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.clocks import Clocks
 from rtl.config import Target
 from rtl.io.launcher import RUNS
 from rtl.io.link import protocol
@@ -21,12 +22,12 @@ SETTLE_CYCLES = 6
 READ_BUFFER_BEATS = 16
 
 
-def identity(target: Target, clock_hz: float) -> dict[str, int]:
+def identity(target: Target) -> dict[str, int]:
+    """All of an ``IDENTITY`` but the clock."""
     return {
         "version": protocol.VERSION,
         "core": target.core.identity,
         "memory_bytes": target.memory.size_bytes,
-        "clock_hz": round(clock_hz),
         "name": int.from_bytes(target.name.encode()[: protocol.NAME_BYTES], "little"),
     }
 
@@ -39,8 +40,13 @@ class _Verdict(NamedTuple):
 
 
 class Commands(wiring.Component):
-    """A write is in memory before its reply ends, and the core may be running all the while."""
+    """A write is in memory before its reply ends, and the core may be running all the while.
 
+    Requests wait for ``begin``, so no host hears of a clock that the board may yet give up.
+    """
+
+    begin: In(1)
+    slow: In(1)
     request: In(SYMBOLS)
     remote: In(1)
     reply: Out(SYMBOLS)
@@ -51,9 +57,15 @@ class Commands(wiring.Component):
     bus_step: Out(stream.Signature(protocol.BUS_STEP))
     bus_level: In(1)
 
-    def __init__(self, target: Target, *, clock_hz: float) -> None:
-        self._identity = Value.cast(protocol.IDENTITY.const(identity(target, clock_hz)))
+    def __init__(self, target: Target, clocks: Clocks) -> None:
+        self._target, self._clocks = target, clocks
         super().__init__()
+
+    def _identity(self, m: Module) -> Value:
+        found = Signal(protocol.IDENTITY)
+        clock_hz = self._clocks.follow(m, self.slow, round)
+        m.d.comb += assign(found, **identity(self._target), clock_hz=clock_hz)
+        return found.as_value()
 
     def _judge(self, m: Module, header: Any, state: Any) -> _Verdict:
         asks = {command: delay(m, header.command == command) for command in Command}
@@ -122,7 +134,10 @@ class Commands(wiring.Component):
                 with m.If(asks[command] & obeyed):
                     m.next = name
 
+        own_identity = self._identity(m)
         with m.FSM():
+            with m.State("waiting"), m.If(self.begin):
+                m.next = "header"
             with m.State("header"):
                 m.d.comb += request.ready.eq(send.room)
                 with m.If(request.valid & send.room):
@@ -184,7 +199,7 @@ class Commands(wiring.Component):
                 m.d.sync += checksum.valid.eq(reader.o.valid)
                 with m.If(reader.idle):
                     go("checksum")
-            recite("identify", self._identity, size_bytes(protocol.IDENTITY))
+            recite("identify", own_identity, size_bytes(protocol.IDENTITY))
             recite("record", runs.word, size_bytes(RECORD))
             recite("report", report.as_value(), size_bytes(REPORT))
             recite("checksum", checksum.crc, protocol.CRC_BYTES)

@@ -15,8 +15,8 @@ SETTINGS = data.StructLayout({"byte": 8, "pages": len(Page)})
 
 
 def part_ports(pins: wiring.Signature) -> dict[str, wiring.Member]:
-    """A part sets only its own fields of ``report``."""
-    return {"pins": Out(pins), "settings": In(SETTINGS), "report": Out(REPORT)}
+    """A part sets only its own fields of ``report``. ``slow`` means the fallback clock."""
+    return {"pins": Out(pins), "settings": In(SETTINGS), "report": Out(REPORT), "slow": In(1)}
 
 
 class LinkPort(wiring.Component):

@@ -101,6 +101,7 @@ class Bus(IntEnum):
 
 BUS_STEP = data.StructLayout({"clock": 1, "data": 1, "drive": 1, "bus": 2, "spare": 3})
 BUS_STEP_SECONDS = 1.5e-6
+"""At least: a step is longer on the fallback clock."""
 
 
 class Store(IntEnum):
@@ -124,10 +125,15 @@ REPORT = data.StructLayout(
         "camera_frames": 8,
         "slot": 3,
         "results": 13,
+        "has_search": 1,
+        "window_first": 5,
+        "window_width": 5,
+        "phase": 5,
     }
 )
 """``camera_frames`` counts whole frames from the camera, and ``results`` those that the core has
-finished, of which the last is in ``slot``."""
+finished, of which the last is in ``slot``. The window is the longest run of the SDRAM clock's
+phases that kept a pattern, at the clock in use, and ``phase`` is the one that was chosen."""
 
 NAME_BYTES = 16
 IDENTITY = data.StructLayout(

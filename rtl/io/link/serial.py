@@ -6,15 +6,15 @@ from amaranth.hdl import Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.clocks import Clocks
 from rtl.io.link.frames import FrameBuffer
 from rtl.io.link.ports import SYMBOLS, LinkPort
-from rtl.io.link.protocol import CRC, ESCAPE, ESCAPE_MASK, FLAG
-from rtl.io.link.uart import RATE_BITS, Receiver, Transmitter
+from rtl.io.link.protocol import BAUD, CRC, ESCAPE, ESCAPE_MASK, FLAG
+from rtl.io.link.uart import FASTEST_RATE, Receiver, Transmitter, bit_rate
 from rtl.lib.pipeline import assign, delay, forward
 
-SERIAL_PINS = wiring.Signature(
-    {"bit_rate": In(RATE_BITS), "rx": In(1, init=1), "tx": Out(1, init=1)}
-)
+SERIAL_PINS = wiring.Signature({"hurried": In(1), "rx": In(1, init=1), "tx": Out(1, init=1)})
+"""Only a simulation is ``hurried``."""
 
 
 class Deframer(wiring.Component):
@@ -88,7 +88,8 @@ class Framer(wiring.Component):
 
 
 class SerialLink(LinkPort):
-    def __init__(self) -> None:
+    def __init__(self, clocks: Clocks) -> None:
+        self._clocks = clocks
         super().__init__(SERIAL_PINS)
 
     def elaborate(self, platform: Any) -> Module:
@@ -101,9 +102,11 @@ class SerialLink(LinkPort):
         forward(m, deframer.o, self.request)
         forward(m, self.reply, framer.i)
         wiring.connect(m, framer.o, transmitter.i)
+        rate = self._clocks.follow(m, self.slow, lambda hz: bit_rate(BAUD, hz))
+        rate = Mux(self.pins.hurried, FASTEST_RATE, rate)
         m.d.comb += [
-            receiver.rate.eq(self.pins.bit_rate),
-            transmitter.rate.eq(self.pins.bit_rate),
+            receiver.rate.eq(rate),
+            transmitter.rate.eq(rate),
             receiver.line.eq(self.pins.rx),
             self.pins.tx.eq(transmitter.line),
             self.report.frame_dropped.eq(deframer.dropped),

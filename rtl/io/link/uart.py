@@ -1,7 +1,7 @@
 """A UART: eight data bits, no parity, one stop bit.
 
 The bit clock is a phase accumulator, so the baud rate need not divide the clock. Its step is the
-port ``rate``: a constant on a board, and as much as one bit in two cycles in a simulation.
+port ``rate``: it follows the clock in use, and is ``FASTEST_RATE`` in a hurried simulation.
 """
 
 from typing import Any
@@ -13,6 +13,8 @@ from amaranth.lib.wiring import In, Out
 
 RATE_BITS = 16
 FRAME_BITS = 10
+FASTEST_RATE = 2 ** (RATE_BITS - 1)
+"""A bit in two cycles."""
 
 
 def bit_rate(baud: float, clock_hz: float) -> int:

@@ -6,6 +6,7 @@ from amaranth.hdl import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
+from rtl.clocks import Clocks
 from rtl.io.launcher import AUTOMATIC_RUNS
 from rtl.io.link.ports import page, part_ports
 from rtl.io.link.protocol import Page
@@ -24,14 +25,14 @@ LIVE_PINS = wiring.Signature({"camera": Out(CAMERA_PINS), "dvi": Out(DVI_PINS)})
 class Live(wiring.Component):
     """``memory`` has the display's port first, since a late row would show."""
 
-    def __init__(self, *, lanes: int) -> None:
-        self._lanes = lanes
+    def __init__(self, clocks: Clocks, *, lanes: int) -> None:
+        self._clocks, self._lanes = clocks, lanes
         ports = {"memory": Out(MEMORY_PORT).array(3), "runs": Out(AUTOMATIC_RUNS)}
         super().__init__(part_ports(LIVE_PINS) | ports)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.capture = capture = Capture()
+        m.submodules.capture = capture = Capture(self._clocks)
         m.submodules.scaler = scaler = Scaler()
         m.submodules.recorder = recorder = Recorder()
         m.submodules.director = director = Director()
@@ -53,6 +54,7 @@ class Live(wiring.Component):
         m.d.comb += [
             *(part.scene.eq(scene) for part in (scaler, recorder, director, display)),
             *(part.enabled.eq(mode.camera) for part in (recorder, director)),
+            capture.slow.eq(self.slow),
             recorder.slot.eq(director.capturing),
             director.captured.eq(recorder.done),
             director.blank.eq(display.blank),

@@ -1,5 +1,6 @@
 """An OV7670's pins, in VGA and RGB565, and the scaler behind them."""
 
+import math
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
@@ -7,13 +8,16 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.wiring import In, Out
 
+from rtl.clocks import Clocks
 from rtl.io.live.scene import CAMERA_COLUMNS, CAMERA_ROWS, SCENE
 from rtl.lib.pipeline import assign, delay
 from rtl.lib.ram import Ram
 
 CAMERA_PINS = wiring.Signature(
-    {"xclk": Out(1), "pclk": In(1), "href": In(1), "vsync": In(1), "data": In(8)}
+    {"xclk": Out(2), "pclk": In(1), "href": In(1), "vsync": In(1), "data": In(8)}
 )
+"""``xclk`` has a bit for each half of a cycle, so that it is square whatever its period."""
+FASTEST_XCLK_HZ = 25e6
 RGB565 = data.StructLayout({"blue": 5, "green": 6, "red": 5})
 RGB = data.StructLayout({"red": 8, "green": 8, "blue": 8})
 
@@ -26,19 +30,31 @@ SCALED = data.StructLayout(
 """A row's last pixel is for whichever of the two any of that row was."""
 
 
+def xclk_cycles(clock_hz: float) -> int:
+    """Fewer than four would leave too few samples of the camera's own clock."""
+    return max(4, math.ceil(clock_hz / FASTEST_XCLK_HZ))
+
+
 class Capture(wiring.Component):
     """Pixels at least 8 cycles apart, which hold still between. A faulty line ends its frame.
 
-    The camera runs on a quarter of our clock, so its own clock can be sampled like its data.
+    The camera runs on a fraction of our clock, so its own clock can be sampled like its data.
     """
 
+    slow: In(1)
     pins: Out(CAMERA_PINS)
     o: Out(stream.Signature(CAPTURED, always_ready=True))
 
+    def __init__(self, clocks: Clocks) -> None:
+        self._clocks = clocks
+        super().__init__()
+
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        pins, divider = self.pins, Signal(2)
-        m.d.sync += [divider.eq(divider + 1), pins.xclk.eq(divider[1])]
+        pins, period = self.pins, self._clocks.follow(m, self.slow, xclk_cycles)
+        divider = Signal.like(period)
+        m.d.sync += divider.eq(Mux(divider == 0, period, divider) - 1)
+        m.d.sync += pins.xclk.eq(Cat(2 * divider + later >= period for later in (1, 0)))
         now = Signal(data.StructLayout({"pclk": 1, "href": 1, "vsync": 1, "data": 8}))
         m.submodules.pins = FFSynchronizer(Cat(pins.pclk, pins.href, pins.vsync, pins.data), now)
         # The sample before a rising edge lies inside the camera's setup time.

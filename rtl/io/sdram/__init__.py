@@ -11,6 +11,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.clocks import Clocks
 from rtl.io.sdram.chip import (
     BURST,
     CAS_LATENCY,
@@ -20,6 +21,7 @@ from rtl.io.sdram.chip import (
     SDRAM_PINS,
     Command,
     Timing,
+    refresh_interval,
 )
 from rtl.io.sdram.requests import Requests
 from rtl.lib.pipeline import Queue, count, delay, forward
@@ -47,14 +49,20 @@ def _elapsed(m: Module, *waits: tuple[Value, int]) -> Value:
 
 
 class SdramController(wiring.Component):
-    """Serves requests in order, at one beat in four cycles. They wait until ``ready`` rises."""
+    """Serves requests in order, at one beat in four cycles. They wait until ``ready`` rises.
+
+    Told to ``sleep`` while it has no requests, it powers the chip down, whose clock may then stop.
+    """
 
     memory: In(MEMORY_PORT)
     pins: Out(SDRAM_PINS)
     ready: Out(1)
+    slow: In(1)
+    sleep: In(1)
+    asleep: Out(1)
 
-    def __init__(self, *, clock_hz: float) -> None:
-        self._timing = Timing.at(clock_hz)
+    def __init__(self, clocks: Clocks) -> None:
+        self._clocks, self._timing = clocks, Timing.at(clocks.hz)
         super().__init__()
 
     def elaborate(self, platform: Any) -> Module:
@@ -137,9 +145,10 @@ class SdramController(wiring.Component):
 
     def _keep_alive(self, m: Module, refresh_due: Signal) -> None:
         """Initialise the chip, then ask for a refresh in every interval."""
-        pins, interval = self.pins, self._timing.refresh_interval
+        pins, interval = self.pins, refresh_interval(self._clocks.hz)
         timer, step, precharged = Signal(range(interval)), Signal(range(MODE_STEP + 3)), Signal()
-        wrap = delay(m, timer == interval - 2, reset=True)
+        last = self._clocks.follow(m, self.slow, lambda hz: refresh_interval(hz) - 2)
+        wrap, drowsy = delay(m, timer == last, reset=True), Signal()
         halfway = delay(m, timer == interval // 2, reset=True)
         m.d.sync += timer.eq(Mux(wrap, 0, timer + 1))
 
@@ -147,7 +156,11 @@ class SdramController(wiring.Component):
             return delay(m, halfway & (step == number), reset=True)
 
         with m.If(wrap & precharged):
-            m.d.sync += refresh_due.eq(1)
+            m.d.sync += [refresh_due.eq(1), drowsy.eq(self.sleep)]
+        # That refresh has closed every bank.
+        with m.If(halfway & drowsy):
+            m.d.sync += pins.clock_enable.eq(0)
+        m.d.sync += self.asleep.eq(delay(m, drowsy & ~pins.clock_enable, PIN_REGISTERS, reset=True))
         with m.If(halfway & ~self.ready):
             m.d.sync += [step.eq(step + 1), self.ready.eq(step == MODE_STEP + 1)]
         with m.If(at(WAKE_STEP)):

@@ -48,18 +48,17 @@ SDRAM_PINS = wiring.Signature(
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
-    """Least cycles between commands."""
+    """Least cycles between commands. They hold at any slower clock too."""
 
     row_to_column: int
     row_active: int
     precharge: int
     write_recovery: int
     refresh: int
-    refresh_interval: int
 
     @classmethod
     def at(cls, clock_hz: float) -> "Timing":
-        """The slowest figures of the chips that a ULX3S may carry; see docs/boards.md."""
+        """The slowest figures of the chips that a ULX3S may carry; see docs/sdram.md."""
 
         def cycles(nanoseconds: float) -> int:
             return max(2, math.ceil(nanoseconds * clock_hz / 1e9))
@@ -70,5 +69,9 @@ class Timing:
             precharge=cycles(21),
             write_recovery=cycles(15),
             refresh=cycles(70),
-            refresh_interval=int(7.8e-6 * clock_hz),
         )
+
+
+def refresh_interval(clock_hz: float) -> int:
+    """Most cycles between refreshes."""
+    return int(7.8e-6 * clock_hz)

@@ -91,7 +91,9 @@ def test_a_stream_over_ethernet_equals_golden_at_two_sizes(network, devices):
 
 def test_selftest_passes(warm_port, capsys):
     assert main(["selftest", warm_port]) == 0
-    tests = [line.removesuffix("ok").strip() for line in capsys.readouterr().out.splitlines()[1:]]
+    _, window, *lines = capsys.readouterr().out.splitlines()
+    assert window.startswith("memory window   ")
+    tests = [line.removesuffix("ok").strip() for line in lines]
     assert {"data lines", "memory", "depthwise", "pointwise", "roi_pool", "nms", "ethernet"} <= {
         *tests
     }

@@ -64,12 +64,12 @@ def run(port, job=JOB, **changes):
 
 def test_a_run_gives_outputs_counters_and_both_times(port, capsys):
     board = Board(port, patience=60)
-    assert board.identity == (TARGET.name, TARGET.core.identity, 32 << 20, 100_000_000)
+    assert board.identity == (TARGET.name, TARGET.core.identity, 32 << 20, 125_000_000)
     outputs, counters = board.run(JOB)
     assert outputs == ANSWER
     assert 500 < counters.cycles < 2000
     assert [*counters.busy.values(), *counters.stalled.values()] == [*range(1, 2 * len(Engine) + 1)]
-    assert "core: 0.0 ms at 100 MHz; link: " in capsys.readouterr().err
+    assert "core: 0.0 ms at 125 MHz; link: " in capsys.readouterr().err
 
 
 def test_weights_go_up_once(port, line):

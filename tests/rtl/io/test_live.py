@@ -1,16 +1,19 @@
 """From the camera's pins to the monitor's, with a stand-in core and box lists that are given."""
 
 import dataclasses
-from itertools import count
+from itertools import count, groupby
 
 import numpy as np
 import pytest
+from amaranth.sim import Simulator
 
 from compiler.job import Segment, Span
 from fpga_rcnn.driver import parts_test
 from fpga_rcnn.driver.board import Board
 from fpga_rcnn.live.labels import labels
 from fpga_rcnn.live.staging import Place, Staging
+from rtl.clocks import SEARCHING
+from rtl.io.live.camera import Capture
 from rtl.io.live.scene import MOST_BOXES, SLOTS
 from sim.board.camera import Camera
 from sim.board.monitor import Monitor
@@ -187,3 +190,21 @@ def test_missing_parts_are_reported():
 def test_parts_that_are_there_are_found():
     found = found_parts(ethernet=Phy(), camera=Camera([]), monitor=Monitor(lambda _: None))
     assert [found[part] for part in ("ethernet", "camera", "monitor")] == ["ok"] * 3
+
+
+@pytest.mark.parametrize(("slow", "mhz"), [(0, 125), (1, 100)])
+def test_the_cameras_clock_is_square_and_25_mhz_on_either_clock(slow, mhz):
+    capture, halves = Capture(SEARCHING), []
+
+    async def bench(ctx):
+        ctx.set(capture.slow, slow)
+        for _ in range(50):
+            halves.extend(ctx.get(half) for half in capture.pins.xclk)
+            await ctx.tick()
+
+    simulator = Simulator(capture)
+    simulator.add_clock(1e-6 / mhz)
+    simulator.add_testbench(bench)
+    simulator.run()
+    lengths = [len([*run]) for _, run in groupby(halves)][3:-1]
+    assert {length * 500 / mhz for length in lengths} == {20}

@@ -4,6 +4,7 @@ import pytest
 from amaranth.hdl import Module
 from amaranth.sim import Simulator
 
+from rtl.clocks import Clocks
 from rtl.io import sdram
 from rtl.lib.ports import BURST_BEATS
 from sim.board import sdram as model
@@ -26,8 +27,8 @@ def noise(address):
 def serve(requests, *, clock_hz, stall=0.0):
     """Runs (address, beats, data or None) requests. Gives each beat read, and when it came."""
     m = Module()
-    m.submodules.controller = controller = sdram.SdramController(clock_hz=clock_hz)
-    m.submodules.chip = chip = model.SdramModel(clock_hz=clock_hz)
+    m.submodules.controller = controller = sdram.SdramController(Clocks(clock_hz))
+    m.submodules.chip = chip = model.SdramModel(Clocks(clock_hz))
     io_registers(m, controller.pins, chip.pins)
     port, rng, cells, beats, written = controller.memory, random.Random(0), {}, [], []
     writes = [data for _, _, data in requests if data]

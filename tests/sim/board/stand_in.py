@@ -4,6 +4,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from rtl.clocks import SEARCHING
 from rtl.config import TARGETS
 from rtl.isa.header import Status
 from rtl.lib.ports import BURST_BEATS, CONTROL_PORT, MEMORY_PORT, transfer
@@ -83,7 +84,7 @@ class StandIn(wiring.Component):
 
 def board(**options):
     everything = Fitted(ethernet=True, camera=True, flash=True)
-    return Emulator(Fpga.around(StandIn, TARGET, everything, clock_hz=100e6), **options)
+    return Emulator(Fpga.around(StandIn, TARGET, everything, SEARCHING), **options)
 
 
 def emulated(**options):

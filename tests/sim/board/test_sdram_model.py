@@ -1,6 +1,7 @@
 import pytest
 from amaranth.sim import Simulator
 
+from rtl.clocks import Clocks
 from rtl.io.sdram.chip import Command
 from sim.board import sdram
 from sim.board.sdram import Breach
@@ -26,6 +27,7 @@ def mode(value=0x32):
 
 PRECHARGE = {"command": Command.PRECHARGE, "address": ALL}
 REFRESH = {"command": Command.REFRESH}
+ASLEEP = {"clock_enable": 0}
 PAUSE = [{"clock_enable": 0, "mask": 1}] * 11
 REFRESHES = [REFRESH, 6] * 8
 START = [*PAUSE, 10, PRECHARGE, 2, *REFRESHES, mode(), 1]
@@ -37,7 +39,7 @@ def first_breach(script, monkeypatch, clock_hz=100e6):
     monkeypatch.setattr(sdram, "T_POWER_UP", 100)
     monkeypatch.setattr(sdram, "T_RAS_MAX", 1000)
     monkeypatch.setattr(sdram, "T_REFRESH_INTERVAL", 1000)
-    chip, found = sdram.SdramModel(clock_hz=clock_hz), []
+    chip, found = sdram.SdramModel(Clocks(clock_hz)), []
     idle = {"command": Command.NOP, "clock_enable": 1, "mask": 0, "drive": 0, "address": 0}
 
     async def bench(ctx):
@@ -84,6 +86,10 @@ def first_breach(script, monkeypatch, clock_hz=100e6):
         (Breach.BURST_CUT_SHORT, [*OPEN, read(), 2, read()]),
         (Breach.BURST_CUT_SHORT, [*OPEN, read(), 2, PRECHARGE]),
         (Breach.BUS_CONTENTION, [*OPEN, read(), 6, *write()]),
+        (Breach.NONE, [*START, REFRESH, 6, ASLEEP]),
+        (Breach.POWER_DOWN, [*START, REFRESH, 5, ASLEEP]),
+        (Breach.POWER_DOWN, [*OPEN, ASLEEP]),
+        (Breach.POWER_DOWN, [*START, REFRESH | ASLEEP]),
         (Breach.WRITE_DATA_MISSING, [*OPEN, *write(drive=0)]),
     ],
 )
