@@ -1,3 +1,4 @@
+import gc
 from itertools import groupby
 
 import pytest
@@ -41,10 +42,12 @@ def test_the_slower_reference_gives_the_fallback_clock():
     assert [vco_mhz(main, mhz) / main["CLKOS_DIV"] for mhz in references] == [125, 100]
 
 
+@pytest.mark.filterwarnings("ignore::amaranth.hdl.UnusedElaboratable")
 @pytest.mark.parametrize(("clock_hz", "input_hz"), [(110e6, 25e6), (125e6, 50e6)])
 def test_a_search_with_steps_of_another_size_is_refused(clock_hz, input_hz):
     with pytest.raises(UserError, match="phase_search needs"):
         Pll(Clocks(clock_hz, 100e6), input_hz=input_hz)
+    gc.collect()
 
 
 def test_the_reference_changes_once_and_only_while_the_chip_is_held(monkeypatch):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -18,6 +18,7 @@ ARP_REQUEST = bytes.fromhex("0806 0001 0800 06 04 0001")
 IPV4_WITHOUT_OPTIONS = bytes.fromhex("0800 45")
 ECHO_REQUEST = bytes([8, 0])
 DO_NOT_FRAGMENT = 0x40
+ROW_BITS = 3
 
 Rule = dict[int, Any]
 """The byte that must stand at each of some positions."""
@@ -25,6 +26,17 @@ Rule = dict[int, Any]
 
 def _at(start: int, values: Iterable[Any]) -> Rule:
     return dict(enumerate(values, start))
+
+
+def _look_up(m: Module, rule: Rule, position: Value) -> Value:
+    """The byte that the rule wants there, or else 0. It takes two cycles, as the token is long."""
+    rows = Array(Signal(8, name="row") for _ in range(1 << p.TABLE_BITS - ROW_BITS))
+    m.d.sync += [row.eq(0) for row in rows]
+    for place, value in rule.items():
+        row, column = divmod(place, 1 << ROW_BITS)
+        with m.If(position[:ROW_BITS] == column):
+            m.d.sync += rows[row].eq(value)
+    return delay(m, Value.cast(rows[position[ROW_BITS : p.TABLE_BITS]]))
 
 
 def _rules(network: Any) -> dict[str, Rule]:
@@ -77,13 +89,7 @@ class Filter(wiring.Component):
             return ~so_far(~condition)
 
         def obeys(rule: Rule) -> Signal:
-            wanted = Signal(8)
-            with m.Switch(position[: p.TABLE_BITS]):
-                for place, value in rule.items():
-                    with m.Case(place):
-                        m.d.sync += wanted.eq(value)
-                with m.Default():
-                    m.d.sync += wanted.eq(0)
+            wanted = _look_up(m, rule, position)
             return so_far(~p.within(m, position, rule) | delay(m, self.i.payload.byte == wanted))
 
         is_ = {name: obeys(rule) for name, rule in _rules(self.network).items()}

@@ -95,6 +95,7 @@ class PhaseSearch(wiring.Component):
             self.report, has_search=1, window_first=best_first, window_width=best_width, phase=phase
         )
         swept, accepted, timer = Signal(), Signal(), Signal(5)
+        wider = delay(m, width > best_width)
         m.d.sync += [timer.eq(0), self.step.eq(0), trial.start.eq(0)]
 
         with m.FSM():
@@ -115,11 +116,13 @@ class PhaseSearch(wiring.Component):
                 m.d.sync += width.eq(Mux(trial.passed, width + 1, 0))
                 with m.If(width == 0):
                     m.d.sync += first.eq(phase)
+                m.next = "compare"
+            with m.State("compare"):
                 m.next = "note"
                 with m.If(swept):
                     m.next = "confirm"
             with m.State("note"):
-                with m.If(width > best_width):
+                with m.If(wider):
                     m.d.sync += [best_first.eq(first), best_width.eq(width)]
                 m.d.sync += target.eq(target + 1)
                 m.next = "seek"

@@ -103,8 +103,9 @@ def test_mixed_traffic_keeps_data_and_every_rule(mhz, stall):
     assert [beat for beat, _ in beats] == expected_reads(requests)
 
 
-def test_a_stream_of_reads_stops_only_for_refresh():
+@pytest.mark.parametrize("clock_hz", [100e6, 125e6])
+def test_a_stream_of_reads_stops_only_for_refresh(clock_hz):
     requests = [(n * BURST_BEATS, BURST_BEATS, None) for n in range(20)]
-    beats = serve(requests, clock_hz=100e6)
+    beats = serve(requests, clock_hz=clock_hz)
     assert [beat for beat, _ in beats] == expected_reads(requests)
     assert 8 * (len(beats) - 1) / (beats[-1][1] - beats[0][1]) > 1.96
