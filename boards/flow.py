@@ -36,6 +36,17 @@ SHORT_SUMS_IN_LUTS = """
 """
 # Yosys's LUT mapper takes an array's element, such as x[3], for bit 3 of x, and then crashes.
 HIDE_ELEMENT_NAMES = "rename -hide w:*]"
+# Wide LUTs take more room than they save time, and the placer does not know them.
+OPTIONS = "-nowidelut"
+# A flip-flop's reset is a long way round, so only wide registers keep theirs. The mapper lets every
+# path grow as long as the longest, so the logic is balanced first, and wires get their true delay.
+SHALLOW_LOGIC = f"""
+    opt_clean
+    dfflegalize -minsrst 9 -cell $_DFF_?_ 01 -cell $_DFFE_??_ 01 \
+        -cell $_DFF_?P?_ r -cell $_DFFE_?P??_ r -cell $_SDFF_?P?_ r -cell $_SDFFE_?P??_ r
+    scratchpad -set abc9.script "+&scorr;&sweep;&dc2;&st;&sopb;&st;&dch,-f,-r;&if,-W,1200"
+    synth_ecp5 {OPTIONS} -top top -run map_ffs:
+"""
 
 
 # Read now, with the imports: an edit made during a long build must not get the old code's result.
@@ -73,9 +84,9 @@ def synthesise(board: BoardDefinition, core: wiring.Component) -> Path:
     plan = platform.prepare(
         Top(board, core),
         emit_src=False,
-        # Wide LUTs take more room than they save time, and the placer does not know them.
-        synth_opts="-nowidelut",
+        synth_opts=f"{OPTIONS} -run :map_ffs",
         script_after_read=SHORT_SUMS_IN_LUTS + HIDE_ELEMENT_NAMES,
+        script_after_synth=SHALLOW_LOGIC,
     )
     sources = {name: plan.files[name] for name in ("top.il", "top.ys", "top.lpf")}
     name = digest(sources, platform.device, _tool_versions())
