@@ -73,7 +73,8 @@ class AnchorGenerator(wiring.Component):
             centre, half = staged(place[axis] + grid.origin), staged(halves[axis])
             for name, edge in ((f"{axis}1", centre - half), (f"{axis}2", centre + half)):
                 corner = staged(edge[:ANCHOR_BITS].as_signed())
-                below, above = staged(grid.clamp & corner[-1]), staged(corner > bound)
+                # Yosys would add a slow test for equality to a comparison.
+                below, above = staged(grid.clamp & corner[-1]), staged((bound - corner)[-1])
                 clamped = Mux(below, 0, Mux(grid.clamp & above, bound, staged(corner)))
                 m.d.comb += self.anchors.payload[name].eq(staged(clamped))
         m.d.comb += [

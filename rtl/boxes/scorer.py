@@ -71,7 +71,7 @@ class Scorer(wiring.Component):
             with m.If(valid[-1] & (looked_up.visit.sweep == Sweep.SUM)):
                 m.d.sync += total.eq(Mux(opens_cell[-1], 0, total) + entry)
             scored = valid[-1] & (looked_up.visit.sweep == Sweep.SCORE)
-            enough = entry >= self.min_score
+            enough = ~(entry - self.min_score)[-1]
             m.d.sync += failed.eq(scored & ~enough)
             failed_distance = delay(m, distance, 3)
             with m.If(scored & opens_cell[-1]):
