@@ -16,11 +16,15 @@ THROUGH_LUT = 0.24
 THROUGH_CARRY = {("FCI", "FCO"): 0.036, ("FCI", "F"): 0.45}
 INTO_CARRY = 0.45
 LUT_INPUTS = {"A", "B", "C", "D", "FCI"}
+PAD = "TRELLIS_IO"
+"""A pin that must be on time has a register before its pad."""
 
 IN_TIME = 6.8
 """A block RAM's output takes this long to reach the nearest register, so no less is of use."""
 HOPELESS = 4.0
 """Paths later than this pull no harder, or they would tear up their surroundings."""
+GOAL, GRUDGE_RATE, MOST_GRUDGE = 7.2, 1.0, 30.0
+"""Only the worst path sets the clock, so a register weighs more each time that it misses this."""
 NEAR_TIE = 0.3
 """Inputs that arrive within about this of a cell's latest share the blame with it."""
 END = 0
@@ -47,7 +51,7 @@ class Timing:
                 if net in netlist.drivers:
                     self._launch[net] = CLOCK_TO_OUTPUT.get(cell["type"], 0)
             for port, net in ports(cell, "input"):
-                if port in CLOCK_PORTS or net not in netlist.drivers:
+                if port in CLOCK_PORTS or net not in netlist.drivers or cell["type"] == PAD:
                     continue
                 if netlist.cells.kind[number] == LUT and port in LUT_INPUTS:
                     onward = [(to, _through(port, output)) for output, to in outputs]
@@ -61,14 +65,18 @@ class Timing:
         in_order = np.argsort([rank[to] for _, to, _ in steps], kind="stable")
         # A step on a dedicated wire has arc -1, the spare entry at the end of the arrays below.
         self._steps, self._delays = np.array(steps)[in_order], np.array(delays)[in_order]
-        self.pull = np.zeros(len(arcs.net))
+        self.pull, self._grudges = np.zeros(len(arcs.net)), np.ones(len(steps))
 
-    def update(self, cell_positions: np.ndarray) -> None:
+    def update(self, cell_positions: np.ndarray, *, settling: bool = False) -> None:
+        """Until the cells are ``settling``, most paths are late, and no grudge is held."""
         driver, sink = (cell_positions.take(c, axis=0) for c in self._arcs[:2])
         apart = np.abs(driver - sink)
         wires = np.append(wire_delay(apart[:, 0] + apart[:, 1]), 0)
         delays = self._delays + wires[self._steps[:, 2]]
-        pull = _blame(self._steps, delays, self._launch.copy(), len(wires))
+        pull, reached = _blame(self._steps, delays, self._launch.copy(), self._grudges, len(wires))
+        if settling:
+            missed = np.clip(reached - GOAL, -0.05, 1)
+            self._grudges = np.clip(self._grudges * np.exp(GRUDGE_RATE * missed), 1, MOST_GRUDGE)
         self.pull += 0.1 * (pull[:-1] - self.pull)
 
 
@@ -77,8 +85,11 @@ def _through(port: str, output: str) -> float:
 
 
 @njit
-def _blame(steps: np.ndarray, delays: np.ndarray, arrival: np.ndarray, arcs: int) -> np.ndarray:
-    """Each late register's cost, shared out backwards among the arcs that make it late."""
+def _blame(
+    steps: np.ndarray, delays: np.ndarray, arrival: np.ndarray, grudges: np.ndarray, arcs: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each late register's cost, shared out backwards among the arcs that make it late; and the
+    time at which each step is reached."""
     reached = np.empty(len(steps))
     for n, (net, to, _) in enumerate(steps):
         reached[n] = arrival[net] + delays[n]
@@ -91,9 +102,9 @@ def _blame(steps: np.ndarray, delays: np.ndarray, arrival: np.ndarray, arcs: int
     for n in range(len(steps) - 1, -1, -1):
         net, to, arc = steps[n]
         if to == END:
-            blame = min(max(reached[n] - IN_TIME, 0.0), HOPELESS) ** 2
+            blame = grudges[n] * min(max(reached[n] - IN_TIME, 0.0), HOPELESS) ** 2
         else:
             blame = cost[to] * share[n] / (shares[to] + 1e-9)
         cost[net] += blame
         pull[arc] += blame
-    return pull
+    return pull, reached
