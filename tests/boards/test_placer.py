@@ -11,6 +11,7 @@ from amaranth.hdl import Module
 
 from boards import flow, placer
 from boards.placer.chip import BLOCK_RAM, DSP, Chip
+from boards.placer.costs import Costs
 from boards.placer.netlist import Arcs, Netlist
 from boards.placer.slots import legalise
 from boards.placer.timing import Timing
@@ -148,6 +149,28 @@ def test_only_a_late_path_pulls_and_all_along_it():
     assert timing.pull[early].tolist() == [0]
     assert np.delete(timing.pull, early) == pytest.approx([timing.pull.max()] * 12)
     assert timing.pull.max() > 0
+
+    patient, settling = Timing(netlist), Timing(netlist)
+    for _ in range(5):
+        patient.update(np.zeros((len(cells), 2)))
+        settling.update(np.zeros((len(cells), 2)), settling=True)
+    assert settling.pull.max() > 5 * patient.pull.max()
+
+
+def test_making_room_for_crowded_wires_never_asks_more_slots_of_a_tile_than_it_has():
+    rng, luts = np.random.default_rng(0), 6000
+    # The left third is wired at random, and the rest has no wires between cells.
+    feeds = np.where(np.arange(luts) < luts // 3, rng.integers(luts // 3, size=luts), luts)
+    cells = {
+        str(n): cell("TRELLIS_COMB", {"M": 10 + int(feed)}, {"F": 10 + n})
+        for n, feed in enumerate(feeds)
+    }
+    costs = Costs(Netlist({"cells": cells}), Chip(np.ones((30, 30), bool), {}))
+    at = np.stack([np.linspace(0, 29, luts), rng.uniform(0, 29, luts)], axis=1)
+    for _ in range(30):
+        costs.revise(at, progress=0.5)
+    crowded, clear = costs.area[: luts // 3].mean(), costs.area[luts // 3 :].mean()
+    assert crowded / 1.15 > clear > 1 / 8
 
 
 class WithMultiplier(StandIn):

@@ -64,7 +64,10 @@ def test_a_store_for_another_core_is_not_obeyed(store):
     assert booted(other.store())[:3] == (Store.DAMAGED, 0, False)
 
 
-def test_a_host_that_takes_the_board_while_it_starts_keeps_it(store):
+@pytest.mark.usefixtures("store")
+def test_a_host_that_takes_the_board_while_it_starts_keeps_it():
+    # It must be long enough to outlast the memory's own start.
+    store = dataclasses.replace(SMALL, segments=[Segment(0x8000, bytes(2048)), WEIGHTS]).store()
     with stand_in.emulated(flash=[store]) as port, Board(port, patience=60).connect() as connection:
         connection.write([Segment(WEIGHTS.address, b"the host")])
         assert connection.report().store == Store.LOADING
