@@ -20,6 +20,8 @@ MAX_AVERAGED = 4096
 """Pixels in one global average. A block of so many fits any core's scratchpad but the smallest."""
 MAX_ON_CHIP = 200_000
 """A larger map would be read back from memory to be averaged, unless it is first made smaller."""
+STAGED_PIXELS = 256
+"""It is made this small, since it takes room on chip until it is whole."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +74,8 @@ def _is_large(shape: Shape) -> bool:
 def _staged(layer: Layer, graph: FloatGraph) -> Iterator[Layer]:
     """The mean of a large map is taken from the means of its squares of four."""
     shape = graph.shapes[layer.inputs[0]]
-    while isinstance(layer, Average) and _is_large(shape):
+    staged = isinstance(layer, Average) and _is_large(shape)
+    while staged and shape.rows * shape.columns > STAGED_PIXELS:
         channels, rows, columns = shape
         shape = Shape(channels, -(-rows // 2), -(-columns // 2))
         gain = shape.rows * shape.columns / (rows * columns)

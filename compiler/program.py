@@ -25,7 +25,7 @@ class Layer(NamedTuple):
     cycles: int
     """Its share of the program's cycles. Shares add up to the whole, however ops overlap."""
     busy: int
-    """How long its engine works on it."""
+    """How long its engine, and the array if that helps, work on it."""
     start: int
     end: int
 
@@ -89,7 +89,7 @@ class Program:
             if task.engine is not Engine.LOAD:
                 shares[task.layer] += task.end - now
                 now = task.end
-            if task.engine is engines[task.layer]:
+            if task.engine in (engines[task.layer], Engine.POINTWISE):
                 busy[task.layer] += task.cycles
                 starts.setdefault(task.layer, task.start)
                 ends[task.layer] = task.end

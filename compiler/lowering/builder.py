@@ -144,10 +144,10 @@ class Builder:
             view, pieces = self._views[name], self._pieces(name)
             if view == self._view(pieces[0].source):
                 self._aliases[name] = pieces[0].source
-            elif self._is_compact(pieces) and Engine.DEPTHWISE in self.core.engines:
+            elif self._is_compact(pieces) and Engine.TABLE in self.core.engines:
                 op = Concat(name=name, inputs=tuple(piece.source for piece in pieces))
                 sources, channels = [p.layout for p in pieces], [p.channels for p in pieces]
-                self._add(moves.ConcatStep(op, sources, self.shapes[name], self.core, channels))
+                self._add(table.ConcatStep(op, sources, self.shapes[name], self.core, channels))
             else:
                 self._gather(name, view)
             del self._views[name]

@@ -16,6 +16,8 @@ from compiler.lowering.window import Axis, Window
 from rtl.isa.convolution import POINTWISE, POINTWISE_CHANNEL
 
 SUM_BYTES = POINTWISE_CHANNEL["bias"].width // 8
+SHORTEST_COMMAND = 25
+"""The cycles that a header and a tile take to read."""
 
 
 def carry_constants(lanes: int) -> bytes:
@@ -24,7 +26,7 @@ def carry_constants(lanes: int) -> bytes:
 
 
 def carry_cycles(pixels: int) -> int:
-    return SUM_BYTES * (pixels + COMMAND_GAP)
+    return SUM_BYTES * (max(pixels, SHORTEST_COMMAND) + COMMAND_GAP)
 
 
 def carry(address: int, pixels: int, constants: int, *, out: bool) -> Iterator[Command]:

@@ -68,6 +68,7 @@ class ChannelStep(Step):
     def constant_runs(self, blocks: range) -> tuple[Runs, ...]:
         if len(blocks) == self.result.blocks:
             return (Runs(0, self.constant_words),)
+        blocks = range(len(blocks)) if self.uniform else blocks
         knots = Runs(self.result.blocks * self.weight_words, self.knot_words)
         first = knots.start + knots.words + blocks.start * self.channel_words
         weights = Runs(blocks.start * self.weight_words, len(blocks) * self.weight_words)
@@ -127,6 +128,8 @@ class ScaleStep(ChannelStep):
     """The gate is the kernel, read from where the last layer left it."""
 
     any_order = False
+    uniform = True
+    overwrites = 0
 
     def __init__(self, op: Op, sources: Sequence[Layout], shape: Shape, core: CoreConfig) -> None:
         super().__init__(op, sources, shape, core)
@@ -145,6 +148,7 @@ class ScaleStep(ChannelStep):
 
 class AverageStep(ChannelStep):
     splits_rows = False
+    uniform = True
 
     def needs(self, tile: Region) -> Sequence[Region]:
         return [Region(range(self.sources[0].rows), tile.blocks)]

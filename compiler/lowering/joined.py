@@ -45,6 +45,7 @@ class JoinedStep(Step):
         for term in self._terms:
             term.opens, term.closes = term is self._terms[0], term is self._terms[-1]
         self.result, self.block_step = self._terms[0].result, 1
+        self.overwrites = self._terms[0].overwrites
         # Any more, and tiles would have too few pixels to hide the loading of their weights.
         self.most_blocks = max(core.accumulator_pixels // (4 * core.lanes), 1)
 

@@ -1,6 +1,7 @@
 """Splitting a long sum over several commands, which hand it on in the accumulators."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import product
 
 from compiler.lowering.banded import BandedStep
@@ -39,6 +40,10 @@ class PartialSum(ConvStep):
 
     def constant_runs(self, blocks: range) -> tuple[Runs, ...]:
         whole, header = self._whole, self.header_words
+        if not header and self._share.runs == 1:
+            start = whole.knot_words + blocks.start * whole.block_words + whole.header_words
+            share = self._share
+            return (Runs(start + share.start, share.words, len(blocks), whole.block_words),)
         runs = [Runs(0, self.knot_words)]
         for block in blocks:
             tiles = whole.knot_words + block * whole.block_words + whole.header_words
@@ -51,12 +56,19 @@ class PartialPairs(PartialSum, PairedStep):
     """The same of a convolution that is run in pairs of columns."""
 
 
+def can_fold(step: Step) -> bool:
+    """Whether the accumulators hold all its sums, and each source block is one tile for each."""
+    if type(step) is not ConvStep or step.window.taps > 1:
+        return False
+    return step.result.blocks == step.result.words <= step.core.accumulator_pixels
+
+
 class Splitter:
     """Finds the parts of steps, and remembers them, since the planner asks again and again."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._parts: dict[tuple[Step, int, bool], list[Step]] = {}
+        self._split = cache(_split)
 
     def parts(self, step: Step, rows: int, *, streamed: bool, carried: bool) -> Sequence[Step]:
         """Steps that make a tile of ``rows`` rows between them; none if that cannot be done.
@@ -75,10 +87,11 @@ class Splitter:
         source_words = height * window.columns.cells if streamed else 0
         words = max(window.taps * lanes, source_words // (CARRIED_DEPTH if carried else 1))
         by_rows = oversize or words > 2 * self._limit
-        key = (step, max(self._limit // words, 1), by_rows)
-        if key not in self._parts:
-            self._parts[key] = _split(step, key[1], by_rows)
-        return self._parts[key]
+        return self._split(step, max(self._limit // words, 1), by_rows)
+
+    def folded(self, step: Step, words: int) -> Sequence[Step]:
+        """Parts of a layer that ``can_fold``, each with about this many words of weights."""
+        return self._split(step, max(words // (step.result.blocks * step.core.lanes), 1), False)
 
     def width(self, parts: Sequence[Step], rows: int) -> int:
         """How many target blocks can share one reading of a streamed input."""
@@ -87,10 +100,10 @@ class Splitter:
         room = part.core.accumulator_pixels // (rows * len(part.columns))
         return max(min(room, 2 * self._limit // (part.tiles * part.core.lanes)), 1)
 
-    def carried_width(self, parts: Sequence[Step], rows: int) -> int:
-        """The same, if half of the scratchpad holds their sums."""
+    def carried_width(self, parts: Sequence[Step], rows: int, words: int) -> int:
+        """The same, if this many words hold their sums."""
         blocks, pixels = parts[0].result.blocks, rows * parts[0].result.columns
-        most = max(parts[0].core.scratchpad_words // (2 * SUM_BYTES * pixels), 1)
+        most = max(words // (SUM_BYTES * pixels), 1)
         return len(cut_evenly(range(blocks), most)[-1])
 
 

@@ -53,6 +53,7 @@ class ConvStep(Step):
         self.block_step = 1
         if len(sources) > 1:
             self.result = replace(sources[1].trimmed(), rows=shape.rows, columns=shape.columns)
+            self.overwrites = None if self.op.upsample else -1
         self.window = window or Window.of(op, sources[0])
         self.window.check(self.name)
         self.columns = range(shape.columns)

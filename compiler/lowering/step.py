@@ -47,6 +47,10 @@ class Step(ABC):
     """Whether gaps between the rows of its inputs and result are allowed, and cost nothing."""
     stride_parity: int | None = None
     """Whether it reads its first input faster if the row stride is odd (1) or even (0)."""
+    uniform: ClassVar[bool] = False
+    """Whether all tiles of one width have the same constants."""
+    overwrites: int | None = None
+    """Which input, if any, it reads word for word just before it writes the result."""
     opens = closes = True
     """Whether this is the first of its ``parts``, and the last."""
 

@@ -26,11 +26,15 @@ class Axis(NamedTuple):
 
     def under(self, outputs: range) -> range:
         """The positions from the first tap of these outputs to the last, padding included."""
-        first, last = (n * self.stride - self.padding for n in (outputs[0], outputs[-1]))
-        return range(first, last + (self.kernel - 1) * self.dilation + 1)
+        _, kernel, stride, dilation, padding = self
+        reach = (kernel - 1) * dilation + 1 - padding
+        return range(outputs[0] * stride - padding, outputs[-1] * stride + reach)
 
     def real(self, positions: range) -> range:
-        return range(*(min(max(end, 0), self.cells) for end in (positions.start, positions.stop)))
+        start, stop, cells = positions.start, positions.stop, self.cells
+        if start >= 0 and stop <= cells:
+            return positions
+        return range(min(max(start, 0), cells), min(max(stop, 0), cells))
 
     def part(self, taps: range) -> "Axis":
         """The same movement of only some of the kernel."""

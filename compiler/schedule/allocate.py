@@ -1,16 +1,17 @@
 """Giving buffers addresses."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from compiler.schedule.tasks import Buffer
 
 
-def pack(buffers: Sequence[Buffer], floor: int = 0) -> int:
+def pack(buffers: Sequence[Buffer], floor: int = 0, last: Sequence[Buffer] = ()) -> int:
     """Put each buffer, largest first, at the lowest address that is free for its whole life.
 
-    Returns the end of the highest.
+    The ``last`` come after all the others. Returns the end of the highest.
     """
+    buffers = [*sorted(buffers, key=lambda buffer: -buffer.size), *last]
     neighbours: dict[Buffer, list[Buffer]] = {buffer: [] for buffer in buffers}
     live: list[Buffer] = []
     for buffer in sorted(buffers, key=lambda buffer: buffer.first):
@@ -20,7 +21,7 @@ def pack(buffers: Sequence[Buffer], floor: int = 0) -> int:
             neighbours[buffer].append(other)
         live.append(buffer)
     placed: set[Buffer] = set()
-    for buffer in sorted(buffers, key=lambda buffer: -buffer.size):
+    for buffer in buffers:
         buffer.address = floor
         for other in sorted(placed.intersection(neighbours[buffer]), key=lambda b: b.address):
             if buffer.address + buffer.size <= other.address:
@@ -28,6 +29,27 @@ def pack(buffers: Sequence[Buffer], floor: int = 0) -> int:
             buffer.address = max(buffer.address, other.address + other.size)
         placed.add(buffer)
     return max((buffer.address + buffer.size for buffer in buffers), default=floor)
+
+
+def fill_gaps(placed: Sequence[Buffer], wanted: Sequence[Buffer], capacity: int) -> list[Buffer]:
+    """Give each of ``wanted`` in turn the highest gap that is free for its life.
+
+    Values are packed from below, so high gaps last longest. Returns those that found none.
+    """
+    taken, homeless = [*placed], []
+    for buffer in wanted:
+        buffer.address = capacity - buffer.size
+        for other in sorted(beside(buffer, taken), key=lambda b: -b.address - b.size):
+            if other.address + other.size <= buffer.address:
+                break
+            buffer.address = min(buffer.address, other.address - buffer.size)
+        (taken if buffer.address >= 0 else homeless).append(buffer)
+    return homeless
+
+
+def beside(buffer: Buffer, others: Iterable[Buffer]) -> list[Buffer]:
+    """Those that are alive at some time when it is."""
+    return [other for other in others if other.first <= buffer.last and buffer.first <= other.last]
 
 
 class Leases:
@@ -53,15 +75,14 @@ class Leases:
         )
 
 
-def place_on_chip(buffers: Sequence[Buffer], capacity: int) -> Buffer | None:
-    """Pack the values, and put constants wherever they can be loaded earliest.
+def place_constants(buffers: Sequence[Buffer], capacity: int) -> Buffer | None:
+    """Put constants among the values, wherever they can be loaded earliest.
 
     ``buffers`` are in order of first use. Returns one that does not fit, if there is any.
     """
     values = [buffer for buffer in buffers if not buffer.constant]
-    pack(values)
     for buffer in buffers:
-        if buffer.address + buffer.size > capacity:
+        if buffer.size > capacity - buffer.address * (not buffer.constant):
             return buffer
     leases = Leases(capacity)
     values.reverse()

@@ -1,6 +1,5 @@
 """The scheduler's passes, in order."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -9,15 +8,14 @@ from compiler.errors import UserError
 from compiler.job import Segment
 from compiler.lowering.network import Network
 from compiler.ops.convolution import Kernel
-from compiler.schedule.allocate import pack, place_on_chip
+from compiler.schedule.allocate import pack
+from compiler.schedule.context import Context
 from compiler.schedule.emit import emit, encode_commands
-from compiler.schedule.group import Context
+from compiler.schedule.fit import fit
 from compiler.schedule.hazards import find_hazards
-from compiler.schedule.partition import Partitioner
 from compiler.schedule.tasks import Task
 from compiler.schedule.timeline import play
 from compiler.schedule.timing import TRANSFERS
-from compiler.schedule.unroll import DoesNotFitError, Unroller
 from rtl.config import Target
 from rtl.isa.transfer import BEAT_BYTES
 from rtl.lib.ports import BURST_BEATS
@@ -47,7 +45,7 @@ def plan(network: Network, target: Target, slots: int) -> Plan:
     _check_size(network, target, constant_words * lanes + slots * sum(sizes.values()))
 
     context = Context(network, target)
-    unrolled = _fit(context)
+    unrolled = fit(context)
     tasks, address = unrolled.tasks, 0
     for step in steps:
         unrolled.constants[step.name].address = address
@@ -88,24 +86,6 @@ def plan(network: Network, target: Target, slots: int) -> Plan:
 
 def _in_bursts(size: int) -> int:
     return size + -size % BURST_BYTES
-
-
-def _fit(context: Context) -> Unroller:
-    """The best partition whose buffers really fit; estimates take no account of fragments."""
-    partitioner = Partitioner(context)
-    while True:
-        choices = partitioner.best()
-        try:
-            unrolled = Unroller(context, choices, {})
-        except DoesNotFitError as error:
-            partitioner.reject(error.choice)
-            continue
-        on_chip = [buffer for buffer in unrolled.tasks.buffers if not buffer.external]
-        misfit = place_on_chip(on_chip, context.capacity)
-        if misfit is None:
-            return unrolled
-        first, last = (bisect_right(unrolled.group_starts, t) for t in (misfit.first, misfit.last))
-        partitioner.reject(max(choices[first - 1 : last], key=lambda choice: choice.words))
 
 
 def _check_size(network: Network, target: Target, needed: int) -> None:

@@ -101,9 +101,13 @@ class TaskList(list[Task]):
         """In order of first use."""
 
     def add(self, task: Task) -> None:
+        self.note(task)
+        self.append(task)
+
+    def note(self, task: Task) -> None:
+        """Keep this task's buffers alive, as if it came next."""
         for buffer, _, _ in (*task.reads, *task.writes):
             if buffer.first < 0:
                 buffer.first = len(self)
                 self.buffers.append(buffer)
             buffer.last = len(self)
-        self.append(task)

@@ -5,7 +5,7 @@ slice with the next, and moves each load as early as its buffer allows.
 """
 
 from collections.abc import Iterable, Sequence
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 
 from compiler.schedule.tasks import Task
 from compiler.schedule.timing import ENGINE_LATENCY, TRANSFERS, Port
@@ -16,14 +16,17 @@ WAIT_BYTES = 8
 WRITE_STALL = 0.8
 """Fitted to the RTL."""
 
+Rank = tuple[int, int]
+"""When a task is needed, and its index."""
+
 
 class Unit:
     """An engine, or the memory port, with the tasks whose predecessors all have their times."""
 
     def __init__(self, free: float) -> None:
         self.free = free
-        self.coming: list[tuple[float, int]] = []
-        self.ready: list[int] = []
+        self.coming: list[tuple[float, Rank]] = []
+        self.ready: list[Rank] = []
         self.write_rate = 0.0
         """Words a cycle that its latest task writes to the scratchpad."""
 
@@ -35,7 +38,7 @@ class Unit:
     def take(self, now: float) -> int:
         while self.coming and self.coming[0][0] <= now:
             heappush(self.ready, heappop(self.coming)[1])
-        return heappop(self.ready)
+        return heappop(self.ready)[1]
 
 
 def _write_stalls(array: Unit, others: Iterable[Unit], now: float) -> float:
@@ -56,6 +59,11 @@ def play(tasks: Sequence[Task], port: Port, banks: int) -> list[int]:
     for index, task in enumerate(tasks):
         for other in task.after:
             followers[other].append(index)
+    # A transfer is as urgent as the first task that waits for it.
+    ranks = [
+        (min(followers[index], default=index) if task.engine in TRANSFERS else index, index)
+        for index, task in enumerate(tasks)
+    ]
     first = port.latency + ENGINE_LATENCY
     memory = Unit(first)
     units = {task.engine: memory if task.engine in TRANSFERS else Unit(first) for task in tasks}
@@ -64,7 +72,9 @@ def play(tasks: Sequence[Task], port: Port, banks: int) -> list[int]:
     earliest = [0] * len(tasks)
     for index, task in enumerate(tasks):
         if not task.after:
-            units[task.engine].coming.append((0, index))
+            units[task.engine].coming.append((0, ranks[index]))
+    for unit in distinct:
+        heapify(unit.coming)
     order = []
     for _ in tasks:
         unit = min(distinct, key=Unit.next_start)
@@ -88,5 +98,5 @@ def play(tasks: Sequence[Task], port: Port, banks: int) -> list[int]:
             earliest[other] = max(earliest[other], task.end if follower.after[index] else issued)
             pending[other] -= 1
             if not pending[other]:
-                heappush(units[follower.engine].coming, (earliest[other], other))
+                heappush(units[follower.engine].coming, (earliest[other], ranks[other]))
     return order

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise, starmap
 
 from compiler.lowering.layout import Region, Runs
 from compiler.lowering.table import SAME_BYTES, table_cycles, table_words
-from compiler.schedule.group import Context
+from compiler.schedule.context import Context
 from compiler.schedule.tasks import Access, Buffer, Holding, Task, TaskList
 from compiler.schedule.transfers import copy, load_patches, transfer
 from rtl.isa.header import Engine
@@ -15,8 +15,8 @@ from rtl.isa.header import Engine
 class Traffic:
     """``loaded`` are the values that some group does not find on chip.
 
-    Of each that is ``parked``, so many rows never leave the scratchpad: the table engine copies
-    them to a page each, and back. They are spread evenly, to relieve the port all along.
+    Of each that is ``parked``, rows of so many words never leave the scratchpad: the table engine
+    copies each to a page, and back. They are spread evenly, to relieve the port all along.
     """
 
     def __init__(
@@ -31,14 +31,17 @@ class Traffic:
             if name in network.pictures or name not in network.patches
         }
         """The values that have a place in external memory."""
-        self.pages = {
-            (name, (2 * n + 1) * layouts[name].rows // (2 * count)): Buffer(layouts[name].row_words)
-            for name, count in parked.items()
-            for n in range(count)
-        }
+        self._pages: dict[tuple[str, int], Buffer] = {}
+        for name, words in parked.items():
+            rows, size = layouts[name].rows, layouts[name].row_words
+            for n in range(count := words // size):
+                self._pages[name, (2 * n + 1) * rows // (2 * count)] = Buffer(size)
+        self.parked: dict[Buffer, dict[int, Task]] = {}
+        """For each page, the transfers that its copies stand in for."""
         self.own_constants: dict[bytes, Buffer] = {}
         """The schedule's own constants, and their places in external memory."""
         self._on_chip: dict[bytes, Access] = {}
+        self._same_bytes = table_words(SAME_BYTES, network.core.lanes)
 
     def begin_group(self) -> None:
         """Load constants of its own afresh, so that they take no room between groups."""
@@ -51,42 +54,56 @@ class Traffic:
             memory = Buffer(runs.words, external=True, constant=True)
             memory = self.own_constants.setdefault(content, memory)
             self._on_chip[content] = Access(Buffer(runs.words, constant=True), runs)
-            self.transfer(Engine.LOAD, layer, Access(memory, runs), self._on_chip[content])
+            self.load(layer, Access(memory, runs), self._on_chip[content])
         return self._on_chip[content]
 
     def move(self, engine: Engine, name: str, chip: Holding, region: Region, layer: str) -> None:
         """Load or store part of a value."""
         most = max(self._context.chunk // (len(region.blocks) * chip.columns), 1)
-        for parked, alike in groupby(region.rows, lambda row: (name, row) in self.pages):
+        for page, alike in groupby(region.rows, lambda row: self._pages.get((name, row))):
             first, *others = alike
-            run = range(first, first + 1 + len(others))
-            for rows in chip.unwrapped(run, 1 if chip.gap or parked else most):
-                piece = Region(rows, region.blocks)
-                if parked:
-                    self._copy(engine, self.pages[name, rows.start], chip, piece, layer)
-                elif name in self._context.network.patches:
+            for rows in chip.unwrapped(
+                range(first, first + 1 + len(others)), 1 if chip.gap else most
+            ):
+                if name in self._context.network.patches:
                     self._unpack(name, chip, rows, layer)
-                else:
-                    self.transfer(
-                        engine, layer, self.stored[name].access(piece), chip.access(piece)
+                    continue
+                piece = Region(rows, region.blocks)
+                task = self._transfer(
+                    engine, layer, self.stored[name].access(piece), chip.access(piece)
+                )
+                if page:
+                    words = Runs(
+                        region.blocks.start * chip.columns, len(region.blocks) * chip.columns
                     )
+                    self._copy(task, Access(page, words))
+                else:
+                    self._tasks.add(task)
 
-    def transfer(self, engine: Engine, layer: str, memory: Access, chip: Access) -> None:
+    def load(self, layer: str, memory: Access, chip: Access) -> None:
+        self._tasks.add(self._transfer(Engine.LOAD, layer, memory, chip))
+
+    def unpark(self, page: Buffer) -> None:
+        """Send a row through external memory after all."""
+        for index, task in self.parked.pop(page).items():
+            self._tasks[index] = task
+
+    def _transfer(self, engine: Engine, layer: str, memory: Access, chip: Access) -> Task:
         _, words, runs, _ = memory.runs
         commands = partial(transfer, self._context.network.core.lanes, memory, chip)
         source, target = (memory, chip) if engine is Engine.LOAD else (chip, memory)
         cycles = self._context.port.transfer(words, runs)
-        self._tasks.add(Task(engine, layer, cycles, [source], [target], commands))
+        return Task(engine, layer, cycles, [source], [target], commands)
 
-    def _copy(self, engine: Engine, page: Buffer, chip: Holding, row: Region, layer: str) -> None:
-        words = len(row.blocks) * chip.columns
-        parked, used = Access(page, Runs(row.blocks.start * chip.columns, words)), chip.access(row)
-        used = used._replace(runs=Runs(used.runs.start, words))
-        source, target = (parked, used) if engine is Engine.LOAD else (used, parked)
-        table = self.own(table_words(SAME_BYTES, self._context.network.core.lanes), layer)
-        commands = partial(copy, table, source, target)
+    def _copy(self, move: Task, page: Access) -> None:
+        """The same move, with a page in place of external memory."""
+        source, target = (page if a.buffer.external else a for a in (*move.reads, *move.writes))
+        table, words = self.own(self._same_bytes, move.layer), page.runs.words
+        commands = partial(copy, table, source, target, words)
+        self.parked.setdefault(page.buffer, {})[len(self._tasks)] = move
+        self._tasks.note(move)
         self._tasks.add(
-            Task(Engine.TABLE, layer, table_cycles(words), [source, table], [target], commands)
+            Task(Engine.TABLE, move.layer, table_cycles(words), [source, table], [target], commands)
         )
 
     def _unpack(self, name: str, chip: Holding, rows: range, layer: str) -> None:

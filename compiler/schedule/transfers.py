@@ -34,9 +34,7 @@ def load_patches(patches: Patches, rows: range, picture: Buffer, chip: Access) -
     return [Command(LOAD, fields)]
 
 
-def copy(table: Access, source: Access, target: Access) -> list[Command]:
+def copy(table: Access, source: Access, target: Access, words: int) -> list[Command]:
     """One run of words through the table engine, whose ``table`` changes nothing."""
     places = {"source": {"address": source.address}, "target": {"address": target.address}}
-    return [
-        Command(TABLE, {"table": table.address, **places, "words": target.runs.total, "rows": 1})
-    ]
+    return [Command(TABLE, {"table": table.address, **places, "words": words, "rows": 1})]

@@ -1,15 +1,20 @@
 """Unrolling the chosen groups into tasks, in an order that is right if they run one by one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import product
 
+from compiler.lowering.banded import BandedStep
 from compiler.lowering.carrying import SUM_BYTES, carry, carry_constants, carry_cycles
 from compiler.lowering.layout import NOTHING, Region, Runs, cut
 from compiler.lowering.step import Command, Places, Step
-from compiler.schedule.group import Chain, Context
-from compiler.schedule.partition import Choice
+from compiler.schedule.chains import Chain, chains_of
+from compiler.schedule.context import Context
+from compiler.schedule.route import Choice
 from compiler.schedule.tasks import Access, Buffer, Holding, Task, TaskList
 from compiler.schedule.traffic import Traffic
+from compiler.schedule.weights import Weights
 from rtl.isa.header import Engine
 
 
@@ -20,12 +25,13 @@ class DoesNotFitError(Exception):
         self.choice = choice
 
 
-class Unroller:
-    """``parked`` gives the rows of each spilled value that stay on chip all the same."""
+def _blocks_read(part: Step) -> int:
+    """How many blocks of its input must have been made."""
+    return part.needs(part.result.whole)[0].blocks.stop
 
-    def __init__(
-        self, context: Context, choices: Sequence[Choice], parked: Mapping[str, int]
-    ) -> None:
+
+class Unroller:
+    def __init__(self, context: Context, choices: Sequence[Choice]) -> None:
         self._context = context
         self.tasks = TaskList()
         self.group_starts: list[int] = []
@@ -34,9 +40,11 @@ class Unroller:
             step.name: Buffer(step.constant_words, external=True, constant=True)
             for step in context.network.steps
         }
-        loaded = [n for c in choices for n in c.group.entering if n not in c.kept]
+        loaded = [n for c in choices for n in c.group.entering if n not in c.kept - c.fetched]
+        parked = {name: words for choice in choices for name, words in choice.parked.items()}
         self.traffic = Traffic(context, self.tasks, loaded, parked)
         self._chip: dict[str, Holding] = {}
+        self._twin_constants = cache(BandedStep.constants)
         self._shared = Buffer(context.shared_words)
         for choice in choices:
             self.group_starts.append(len(self.tasks))
@@ -59,77 +67,100 @@ class Unroller:
         group, kept = choice.group, choice.kept
         self.traffic.begin_group()
         bands = list(group.bands())
-        chains = group.chains(bands)
+        chains = chains_of(group, bands)
         if chains is None:
             raise DoesNotFitError(choice)
-        self._sliced = group.sliced - kept
-        self._loaded: dict[tuple[str, tuple[Runs, ...]], Buffer] = {}
+        in_place = {n: source for n, source in group.overwrites(bands).items() if source in kept}
+        self._sliced = group.sliced - kept - in_place.keys()
+        self._weights = Weights(choice.option, self.traffic, self.constants)
         self._sums = Buffer()
         self._workspaces = {step.name: Buffer(step.workspace_words) for step in group.steps}
+        for name in sorted(choice.fetched):
+            self._chip[name] = self._hold(name, group.layouts[name].rows)
+            self._move(Engine.LOAD, name, group.layouts[name].whole, group.steps[0].name)
         for name in bands[0].made:
             layout = group.layouts[name]
-            if name in self._sliced:
+            if name in in_place:
+                self._chip[name] = self._chip[in_place[name]]
+            elif name in self._sliced:
                 self._chip[name] = Holding(Buffer(), NOTHING, layout.columns, turn=-1)
             elif name not in kept:
                 self._chip[name] = self._hold(name, group.ring_rows(name, bands))
             elif name not in group.entering:
                 self._chip[name] = self._hold(name, layout.rows)
         rings = [name for name in group.entering if name not in kept | self._sliced]
+        folded = chains.pop().parts[0] if chains[-1].folded else ()
         for made, _ in bands:
             for name in rings:
                 blocks = range(group.layouts[name].blocks)
                 self._move(Engine.LOAD, name, Region(made[name], blocks), group.steps[0].name)
             for chain in chains:
-                self._unroll_chain(chain, made)
+                self._unroll_chain(chain, made, folded)
 
-    def _unroll_chain(self, chain: Chain, made: dict[str, range]) -> None:
-        every = range(chain.steps[-1].result.blocks)
+    def _unroll_chain(self, chain: Chain, made: dict[str, range], folded: Sequence[Step]) -> None:
+        """``folded`` are the parts of a linear layer that reads the chain's result."""
+        every, waiting = range(chain.steps[-1].result.blocks), deque(folded)
         for blocks in cut(every, chain.width):
             for step, parts in zip(chain.steps, chain.parts, strict=True):
                 tile = Region(made[step.name], blocks)
                 if len(blocks) > chain.batch:
-                    self._carry(chain, tile)
+                    for part, batch in product(parts, cut(blocks, chain.batch)):
+                        self._make([part], Region(tile.rows, batch), batch.start - blocks.start)
                 elif tile.rows:
                     self._make(parts, tile)
-        for step in chain.steps:
+            while waiting and _blocks_read(waiting[0]) <= blocks.stop:
+                self._make([waiting.popleft()], folded[0].result.whole, 0)
+        for step in (*chain.steps, *folded[:1]):
             if step.name in self.traffic.stored and step.name not in self._sliced:
-                self._move(Engine.STORE, step.name, Region(made[step.name], every), step.name)
+                rows, blocks = made[step.name], range(step.result.blocks)
+                self._move(Engine.STORE, step.name, Region(rows, blocks), step.name)
 
-    def _make(self, parts: Sequence[Step], tile: Region) -> None:
+    def _make(self, parts: Sequence[Step], tile: Region, carried: int | None = None) -> None:
+        """If its sums are ``carried``, that many blocks' lie before them."""
         name = parts[0].name
-        if name in self._sliced:
+        sliced = name in self._sliced and parts[-1].closes
+        if sliced:
             self._next_slice(name, tile)
-        for part in parts:
-            self._compute(part, tile)
-        if name in self._sliced and name in self.traffic.stored:
+        share = self._choice.option.cost.shares.get(name)
+        rest = self._share(parts[0], tile, share) if share else tile
+        for part in parts if rest.blocks else ():
+            task = self._compute(part, rest, self._weights.load(part, rest.blocks))
+            self.tasks.add(task if carried is None else self._carrying(task, part, tile, carried))
+        if sliced and name in self.traffic.stored:
             self._move(Engine.STORE, name, tile, name)
 
-    def _carry(self, chain: Chain, tile: Region) -> None:
-        """Add each part to all of a tile's sums, of which the accumulators hold only a batch."""
-        step, sums = chain.steps[0], self._sums
-        name, pixels = step.name, len(tile.rows) * step.result.columns
-        constants = self.traffic.own(carry_constants(step.core.lanes), name)
-        sums.words = max(sums.words, len(tile.blocks) * pixels * SUM_BYTES)
+    def _share(self, step: Step, tile: Region, count: int) -> Region:
+        """Give the array a tile's part of ``count`` of the step's blocks. Returns the rest."""
+        twin, (rows, blocks) = self._context.twin(step), tile
+        before, after = (count * n // step.result.blocks for n in (blocks.start, blocks.stop))
+        kept = len(blocks) - (after - before)
+        if twin and (given := blocks[kept:]):
+            size = twin.block_words * step.core.lanes
+            content = self._twin_constants(twin)[given.start * size : given.stop * size]
+            self.tasks.add(
+                self._compute(twin, Region(rows, given), self.traffic.own(content, step.name))
+            )
+        return Region(rows, blocks[:kept])
 
-        def move(blocks: range, *, out: bool) -> None:
-            start, count = (blocks.start - tile.blocks.start) * pixels, len(blocks) * pixels
-            place = Access(sums, Runs(start * SUM_BYTES, count * SUM_BYTES))
+    def _carrying(self, task: Task, part: Step, tile: Region, offset: int) -> Task:
+        """The same work, with its sums fetched before and set aside after."""
+        pixels = len(tile.rows) * part.result.columns
+        count = len(tile.blocks) * pixels
+        sums = Access(self._sums, Runs(offset * pixels * SUM_BYTES, count * SUM_BYTES))
+        self._sums.words = max(self._sums.words, sums.runs.start + sums.runs.words)
+        constants = self.traffic.own(carry_constants(part.core.lanes), part.name)
+        fetched, put = [sums] * (not part.opens), [sums] * (not part.closes)
 
-            def commands() -> Iterator[Command]:
-                return carry(place.address, count, constants.address, out=out)
+        def commands() -> Iterator[Command]:
+            if fetched:
+                yield from carry(sums.address, count, constants.address, out=False)
+            yield from task.commands()
+            if put:
+                yield from carry(sums.address, count, constants.address, out=True)
 
-            reads, writes = ([constants], [place]) if out else ([constants, place], [])
-            cycles = carry_cycles(count)
-            self.tasks.add(Task(Engine.POINTWISE, name, cycles, reads, writes, commands, True))
-
-        for part, blocks in product(chain.parts[0], cut(tile.blocks, chain.batch)):
-            if not part.opens:
-                move(blocks, out=False)
-            if part.closes:
-                self._make([part], Region(tile.rows, blocks))
-            else:
-                self._compute(part, Region(tile.rows, blocks))
-                move(blocks, out=True)
+        cycles = task.cycles + carry_cycles(count) * len(fetched + put)
+        reads, writes = [*task.reads, constants, *fetched], [*task.writes, *put]
+        return Task(task.engine, task.layer, cycles, reads, writes, commands)
 
     def _next_slice(self, name: str, region: Region) -> None:
         last, context = self._chip[name], self._context
@@ -139,7 +170,7 @@ class Unroller:
         buffer.words = max(buffer.words, context.words(name, *map(len, region)))
         buffer.copies = min(self._choice.group.copies(buffer.words), last.turn + 2)
 
-    def _compute(self, step: Step, tile: Region) -> None:
+    def _compute(self, step: Step, tile: Region, constants: Access) -> Task:
         reads, sources = [], []
         for name, need in zip(step.inputs, step.needs(tile), strict=True):
             streamed = name in self._sliced and name in self._choice.group.entering
@@ -149,12 +180,10 @@ class Unroller:
             sources.append(self._chip[name])
             reads += self._chip[name].accesses(need)
         target, workspace = self._chip[step.name], self._workspaces[step.name]
-        constants = self._load_constants(step, tile.blocks)
         writes = target.accesses(tile) if step.closes else []
         shared = self._shared if step.shared_words else Buffer()
-        for accesses, buffer in ((reads, constants), (writes, workspace), (writes, shared)):
-            if buffer.words:
-                accesses.append(Access(buffer, Runs(0, buffer.words)))
+        reads += [constants] * bool(constants.runs.words)
+        writes += [Access(b, Runs(0, b.words)) for b in (workspace, shared) if b.words]
 
         def commands() -> Iterator[Command]:
             operands = [source.operand() for source in sources]
@@ -162,25 +191,7 @@ class Unroller:
             return step.commands(tile, Places(operands, target.operand(), *addresses))
 
         split = not (step.opens and step.closes)
-        self.tasks.add(
-            Task(step.engine, step.name, step.cycles(tile), reads, writes, commands, split)
-        )
-
-    def _load_constants(self, step: Step, blocks: range) -> Buffer:
-        pieces = step.constant_runs(blocks)
-        key, words = (step.name, pieces), sum(runs.total for runs in pieces)
-        if key in self._loaded:
-            return self._loaded[key]
-        buffer, offset = Buffer(words, constant=True), 0
-        if self._choice.resident or words == step.constant_words:
-            self._loaded[key] = buffer
-        for runs in pieces:
-            chip = Access(buffer, Runs(offset, runs.total))
-            self.traffic.transfer(
-                Engine.LOAD, step.name, Access(self.constants[step.name], runs), chip
-            )
-            offset += runs.total
-        return buffer
+        return Task(step.engine, step.name, step.cycles(tile), reads, writes, commands, split)
 
     def _move(self, engine: Engine, name: str, region: Region, layer: str) -> None:
         self.traffic.move(engine, name, self._chip[name], region, layer)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from compiler.errors import UserError
+from compiler.ops.convolution import ChannelScale
 from compiler.ops.moves import Concat
 from compiler.program import assemble
 from rtl.config import TARGETS
@@ -33,7 +34,9 @@ def check(net, target, *outputs, machine=None):
 def test_random_graphs_on_cramped_cores(make, seed):
     net, outputs = make(seed)
     target = shrunk(
-        (AXI, MEDIUM)[seed % 2], 1024 << seed % 3, accumulator_pixels=512 if seed % 5 else 16
+        (AXI, MEDIUM, LARGE, MEDIUM)[seed % 4],
+        1024 << seed % 3,
+        accumulator_pixels=512 if seed % 5 else 16,
     )
     check(net, target, *outputs, machine=Interpreter(seed))
 
@@ -73,11 +76,9 @@ def test_a_streamed_input_serves_several_blocks_of_outputs():
     assert program.bytes_moved < 2 * 3000 * 128 + 3 * net.inputs["x"].numel()
 
 
-@pytest.mark.parametrize("on_rtl", [False, True])
-def test_sums_that_outgrow_the_accumulators_wait_in_the_scratchpad(on_rtl):
+def test_sums_that_outgrow_the_accumulators_wait_in_the_scratchpad(machine):
     net = Builder(1400, 3, 16)
-    net.conv("x", 120, 1, net.conv("x", 120, groups=20), curved=True)
-    machine = Simulator(LARGE, stall_seed=1) if on_rtl else None
+    net.conv("x", 160, 1, net.conv("x", 160, groups=20), curved=True)
     program, _ = check(net, shrunk(LARGE, 4096, accumulator_pixels=96), machine=machine)
     assert any(c.fields.get("bytewise") for task in program.tasks for c in task.commands())
 
@@ -89,6 +90,54 @@ def test_a_squeeze_averages_its_map_on_the_way_to_memory():
     program, _ = check(net, shrunk(LARGE, 2048))
     loaded = [t.reads[0] for t in program.tasks if t.engine is Engine.LOAD]
     assert sum(a.runs.total for a in loaded if not a.buffer.constant) < 1.5 * 20 * 12 * 12
+
+
+def moved_words(program):
+    """Of values, through the memory port."""
+    moves = [t.reads[0] for t in program.tasks if t.engine in (Engine.LOAD, Engine.STORE)]
+    return sum(access.runs.total for access in moves if not access.buffer.constant)
+
+
+@pytest.fixture(params=["interpreter", "rtl"])
+def machine(request):
+    """Either runs a program that was made for a smaller scratchpad than the 85F's."""
+    return Interpreter() if request.param == "interpreter" else Simulator(LARGE, stall_seed=1)
+
+
+def test_part_of_a_map_too_large_for_the_chip_stays_on_it(machine):
+    net = Builder(16, 16, 16)
+    net.conv(net.excite(net.depthwise(net.conv("x", 288))), 16)
+    program, _ = check(net, shrunk(LARGE, 4096), machine=machine)
+    assert moved_words(program) < 2 * 256 + 1.4 * 18 * 256
+
+
+def test_a_sum_takes_the_place_of_its_residual(machine):
+    net = Builder(16, 16, 16)
+    x = net.conv("x", 160)
+    for _ in range(3):
+        x = net.conv(net.conv(x, 16), 160, 1, x)
+    net.conv(net.excite(x), 16)
+    program, _ = check(net, shrunk(LARGE, 4096), machine=machine)
+    assert moved_words(program) == 2 * 256
+    assert Engine.TABLE not in {task.engine for task in program.tasks}
+
+
+def test_a_squeeze_starts_its_linear_layer_before_the_last_average(machine):
+    net = Builder(16, 10, 10)
+    x = net.depthwise(net.conv("x", 400), 5, curved=True)
+    gate = net.conv(net.conv(net.average(x), 60), 400, high=127)
+    net.conv(net.add(ChannelScale, x, gate, shift=7, input_zero=125, output_zero=130), 16)
+    program, _ = check(net, shrunk(LARGE, 3400), machine=machine)
+    _, depthwise, _, linear, *_ = program.layers
+    assert linear.start < depthwise.end / 2
+
+
+def test_an_idle_array_helps_with_a_depthwise_layer(machine):
+    net = Builder(16, 200, 30)
+    net.conv(net.depthwise(net.depthwise(net.conv("x", 64)), stride=2, curved=True), 16)
+    program, _ = check(net, LARGE, machine=machine)
+    alone = sum(step.cycles(step.result.whole) for step in program.network.steps[1:3])
+    assert program.cycles < alone
 
 
 def test_yolo_copies_no_concatenation_and_keeps_the_array_busy():

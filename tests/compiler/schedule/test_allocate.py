@@ -1,8 +1,13 @@
 import random
 from itertools import combinations
 
-from compiler.schedule.allocate import place_on_chip
+from compiler.schedule.allocate import fill_gaps, pack, place_constants
 from compiler.schedule.tasks import Buffer
+
+
+def place_on_chip(buffers, capacity):
+    pack([buffer for buffer in buffers if not buffer.constant])
+    return place_constants(buffers, capacity)
 
 
 def test_buffers_alive_together_never_overlap():
@@ -27,3 +32,13 @@ def test_constants_take_the_space_that_has_been_free_longest():
 def test_the_buffer_that_does_not_fit_is_returned():
     chunk = Buffer(10, constant=True, first=1, last=2)
     assert place_on_chip([Buffer(26, first=0, last=1), chunk], 35) is chunk
+
+
+def test_gaps_are_filled_for_as_long_as_they_last():
+    placed = [Buffer(10, first=0, last=9), Buffer(10, first=5, last=9, address=20)]
+    early, late, again, large = (
+        Buffer(words, first=first, last=last)
+        for words, first, last in ((15, 0, 4), (10, 5, 6), (10, 7, 9), (15, 4, 5))
+    )
+    assert fill_gaps(placed, [early, late, again, large], 35) == [large]
+    assert (early.address, late.address, again.address) == (20, 10, 10)
