@@ -36,7 +36,7 @@ def fill_gaps(placed: Sequence[Buffer], wanted: Sequence[Buffer], capacity: int)
 
     Values are packed from below, so high gaps last longest. Returns those that found none.
     """
-    taken, homeless = [*placed], []
+    taken, homeless = [*placed], list[Buffer]()
     for buffer in wanted:
         buffer.address = capacity - buffer.size
         for other in sorted(beside(buffer, taken), key=lambda b: -b.address - b.size):

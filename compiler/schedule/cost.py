@@ -123,8 +123,8 @@ def _add_chain(cost: Cost, group: Group, chain: Chain, bands: list[Band]) -> Non
     chunks = cost.chunk_words if chain.folded else 0
     busy: defaultdict[int, float] = defaultdict(float)
     for step, parts in zip(chain.steps, chain.parts, strict=True):
-        tiles = [rows for band in bands if (rows := band.made[step.name])]
-        work = sum(group.context.cycles(step, len(rows), len(blocks)) for rows in tiles)
+        tiles = [band.made[step.name] for band in bands if band.made[step.name]]
+        work = sum(group.context.cycles(step, len(tile), len(blocks)) for tile in tiles)
         busy[step.engine] += work * scale * share
         count = slices * len(parts) * ceil_div(len(blocks), len(batch))
         rows = max(map(len, tiles), default=0)

@@ -15,7 +15,7 @@ IN_FLIGHT = 3
 def shared(group: Group, cost: Cost) -> Cost | None:
     """The cost with the two engines balanced, if that is worth anything."""
     context, banded = group.context, group.band_count > 1
-    array, depthwise = cost.busy[Engine.POINTWISE], cost.busy[Engine.DEPTHWISE]
+    array, depthwise = (float(cost.busy[e]) for e in (Engine.POINTWISE, Engine.DEPTHWISE))
     # The array is slow over a block, and meanwhile the other engine needs slices to go on with.
     starved = group.tiling.lean or (group.threaded and (banded or group.tiling.tight))
     if array >= depthwise or starved:

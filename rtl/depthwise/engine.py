@@ -117,7 +117,7 @@ class DepthwiseEngine(wiring.Component):
             job.tag, zero=command.zero, reduce=command.reduce, product=command.product
         )
         # Every source column passes through the taps, whether or not it ends a window.
-        extra = (by_width(lambda n, less=less: min(n, taps) - less) for less in (2, 1))
+        extra = (by_width(lambda n, less=less: min(n, taps) - less) for less in (2, 1))  # type: ignore[misc]
         sweep = (window.columns << command.alternate) + Mux(command.alternate, *extra)
         groups = by_width(lambda n: -(-n // taps))
         m.d.comb += assign(job.window, columns=sweep, kernel_columns=groups)
