@@ -20,7 +20,7 @@ MAX_AVERAGED = 4096
 """Pixels in one global average. A block of so many fits any core's scratchpad but the smallest."""
 MAX_ON_CHIP = 200_000
 """A larger map would be read back from memory to be averaged, unless it is first made smaller."""
-STAGED_PIXELS = 256
+STAGED_PIXELS = 400
 """It is made this small, since it takes room on chip until it is whole."""
 
 

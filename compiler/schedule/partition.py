@@ -3,7 +3,8 @@
 This is a shortest path. A node is a position in the steps with the set of values on chip there.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import accumulate
 from math import inf
 
 from compiler.errors import UserError
@@ -13,6 +14,7 @@ from compiler.schedule.route import Choice, Pricer, Route
 
 LONGEST_GROUP = 12
 ROUTES_PER_POSITION = 4
+FEW_VALUES = 4
 
 Ends = dict[tuple[frozenset[str], bool], Route]
 """The best routes to one position, by the values kept and whether any rows are parked."""
@@ -80,17 +82,14 @@ class Partitioner:
         return bool(self._options[span])
 
     def _extend(self, route: Route, kept: frozenset[str], span: range, ends: Ends) -> None:
-        readers, words = self._network.readers, self._context.whole_words
+        readers = self._network.readers
         options = self._options[span]
         group = options[0].group
         # A parked value that is needed again may be better kept whole.
         names = *kept, *group.leaving, *(name for name in group.entering if name in route.parked)
         later = {n: next((i for i in readers[n] if i >= span.stop), 0) for n in names}
         live = sorted((name for name in later if later[name]), key=lambda n: (later[n], n))
-        for count in range(len(live) + 1):
-            onward = frozenset(live[:count])
-            if sum(words[name] for name in onward) > self._context.capacity:
-                break
+        for onward in self._worth_keeping(live):
             for keeping in self._pricer.keepings(route, group, kept, onward):
                 key = onward, keeping.parks
                 best = ends[key].rank if key in ends else inf
@@ -100,6 +99,17 @@ class Partitioner:
                     new = self._pricer.follow(route, option, keeping)
                     if new and new.rank < best and self._allows(new):
                         ends[key], best = new, new.rank
+
+    def _worth_keeping(self, live: Sequence[str]) -> Iterator[frozenset[str]]:
+        """Sets of the values that are needed soonest. Past a few, only those far apart."""
+        context, tried = self._context, 0
+        totals = accumulate((context.whole_words[name] for name in live), initial=0)
+        for count, words in enumerate(totals):
+            if words > context.capacity:
+                return
+            if count <= FEW_VALUES or count == len(live) or words - tried > context.capacity // 6:
+                tried = words
+                yield frozenset(live[:count])
 
     def _allows(self, route: Route) -> bool:
         assert route.choice
