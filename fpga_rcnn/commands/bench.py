@@ -12,7 +12,14 @@ from fpga_rcnn.measuring.bench import vela
 from fpga_rcnn.measuring.bench.calls import GROWTH, call_times, growth
 from fpga_rcnn.measuring.bench.cycles import describe, measure, routed_clock
 from fpga_rcnn.measuring.bench.timeline import draw_timeline
-from fpga_rcnn.measuring.bench.workloads import DETECTOR, HEADLINE, MOBILENET, OTHERS, workload
+from fpga_rcnn.measuring.bench.workloads import (
+    DETECTOR,
+    FASTER_RCNN,
+    HEADLINE,
+    MOBILENET,
+    OTHERS,
+    workload,
+)
 from fpga_rcnn.models import SHIPPED_DETECTOR
 from fpga_rcnn.models.loading import load_detector
 from rtl.config import DEFAULT_TARGET
@@ -23,8 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "networks",
         nargs="*",
         metavar="NETWORK",
-        help="detector, a compiled .safetensors file, or a timm model as NAME or NAME:SIDE "
-        "(default: MobileNetV2 and the detector, and then the time of each call)",
+        help=f"detector, {FASTER_RCNN}, a compiled .safetensors file, or a timm model as NAME or "
+        "NAME:SIDE (default: MobileNetV2 and the detector, and then the time of each call)",
     )
     parser.add_argument(
         "--board",

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import timm
 import torch
 from PIL import Image
+from torchvision.models import get_model
 
 import fpga_rcnn
 from compiler.errors import UserError
@@ -26,6 +27,7 @@ from fpga_rcnn.network import Network
 
 DETECTOR = "detector"
 MOBILENET = "mobilenetv2_100:224"
+FASTER_RCNN = "fasterrcnn_mobilenet_v3_large_320_fpn"
 YOLO_CLASSES = {"yolov8n": 80, "yolov8n_one_class": 1}
 HEADLINE = (
     (MOBILENET, "axi"),
@@ -42,6 +44,10 @@ OTHERS = (
     "regnety_004:224",
     "ghostnet_100:224",
     "resnet18:224",
+    "semnasnet_075:256",
+    "lcnet_100:320",
+    "rexnet_100:192",
+    "tinynet_d:288",
 )
 CALIBRATION_INPUTS = 4
 
@@ -59,12 +65,14 @@ class Workload(NamedTuple):
 
 @cache
 def workload(name: str) -> Workload:
-    """``detector``, a compiled model's file, or an ONNX detector, a YOLO or a timm model.
+    """``detector``, a compiled file, ``FASTER_RCNN``, an ONNX detector, a YOLO or a timm model.
 
     The last three may end in ``:SIDE`` or ``:WIDTHxHEIGHT``.
     """
     if name == DETECTOR or name.lower().endswith(".safetensors"):
         return compiled_workload(fpga_rcnn.load(SHIPPED_DETECTOR if name == DETECTOR else name))
+    if name == FASTER_RCNN:
+        return compiled_workload(fpga_rcnn.compile(_untrained_rcnn(), _pictures()[:1]))
     model, size = _parse(name)
     if model in YOLO_CLASSES or model.lower().endswith(".onnx"):
         return _onnx_workload(model, size)
@@ -88,8 +96,9 @@ def _parse(name: str) -> tuple[str, tuple[int, int] | None]:
     known = model in YOLO_CLASSES or model.lower().endswith(".onnx") or timm.is_model(model)
     if not known or ":" in Path(model).name or not all(32 <= side <= 2048 for side in size or ()):
         raise UserError(
-            f"{name} is not {DETECTOR}, a .safetensors file, or NAME:SIDE with a side from 32 to "
-            f"2048, where NAME is an .onnx file, {', '.join(YOLO_CLASSES)} or a timm model"
+            f"{name} is not {DETECTOR}, {FASTER_RCNN}, a .safetensors file, or NAME:SIDE with a "
+            f"side from 32 to 2048, where NAME is an .onnx file, {', '.join(YOLO_CLASSES)} or a "
+            "timm model"
         )
     return model, size
 
@@ -126,6 +135,15 @@ def _export_yolo(classes: int, size: tuple[int, int], path: Path) -> None:
             tower[-1].bias.copy_(-7 - math.log(classes) - tower[-1].weight.sum((1, 2, 3)) * 0.75)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(model, (batch[:1],), path, dynamo=False)
+
+
+def _untrained_rcnn() -> torch.nn.Module:
+    """With torchvision's settings, for 20 classes."""
+    torch.manual_seed(0)
+    model = get_model(FASTER_RCNN, weights_backbone=None, num_classes=21)
+    batch = torch.stack([as_pixels(picture.resize((320, 320))) for picture in _pictures()]) / 255
+    _settled(model.backbone, model.transform.normalize(batch))
+    return model.eval()
 
 
 def untrained(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
