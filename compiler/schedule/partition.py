@@ -89,7 +89,9 @@ class Partitioner:
         names = *kept, *group.leaving, *(name for name in group.entering if name in route.parked)
         later = {n: next((i for i in readers[n] if i >= span.stop), 0) for n in names}
         live = sorted((name for name in later if later[name]), key=lambda n: (later[n], n))
-        for onward in self._worth_keeping(live):
+        # A large value that is needed soon must not shut out the smaller ones behind it.
+        small = [name for name in live if self._context.whole_words[name] < group.room // 2]
+        for onward in dict.fromkeys((*self._worth_keeping(live), *self._worth_keeping(small))):
             for keeping in self._pricer.keepings(route, group, kept, onward):
                 key = onward, keeping.parks
                 best = ends[key].rank if key in ends else inf
