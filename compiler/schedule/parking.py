@@ -7,7 +7,7 @@ from compiler.schedule.context import Context
 from compiler.schedule.group import Group
 from rtl.isa.header import Engine
 
-COPY_CYCLES = 4
+COPY_CYCLES = 3
 """For a word that the table engine parks or fetches, with its share of the command's."""
 LEAST_PAGE = 64
 """Words in a row. A shorter one costs more to copy than to load."""
