@@ -56,6 +56,11 @@ class PartialPairs(PartialSum, PairedStep):
     """The same of a convolution that is run in pairs of columns."""
 
 
+def can_carry(step: Step) -> bool:
+    """Whether a row is one command, whose sums lie in the accumulators as its pixels do."""
+    return step.result.columns <= step.core.accumulator_pixels and not isinstance(step, PairedStep)
+
+
 def can_fold(step: Step) -> bool:
     """Whether the accumulators hold all its sums, and each source block is one tile for each."""
     if type(step) is not ConvStep or step.window.taps > 1:
@@ -73,7 +78,8 @@ class Splitter:
     def parts(self, step: Step, rows: int, *, streamed: bool, carried: bool) -> Sequence[Step]:
         """Steps that make a tile of ``rows`` rows between them; none if that cannot be done.
 
-        Each reads about ``limit`` words of weights and, if ``streamed``, no more of its input.
+        Each reads about ``limit`` words of weights and, if ``streamed``, no more of its input, or a
+        few times as much if its sums are ``carried``.
         """
         if not isinstance(step, ConvStep) or isinstance(step, BandedStep):
             return [] if streamed else [step]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from compiler.lowering.paired import PairedStep
+from compiler.lowering.partial import can_carry
 from compiler.lowering.step import Step
 from compiler.lowering.window import MAX_SIDE
 from compiler.schedule.group import Band, Group
@@ -32,11 +32,8 @@ def chains_of(group: Group, bands: Sequence[Band]) -> list[Chain] | None:
     """None if the hardware cannot make tiles of this size."""
     heights = {s.name: max(1, *(len(band.made[s.name]) for band in bands)) for s in group.steps}
     context, tiling = group.context, group.tiling
-    splitter, streamed, carried = (
-        context.splitter,
-        tiling.style.streams,
-        tiling.style is Style.CARRIED,
-    )
+    splitter = context.splitter
+    streamed, carried = tiling.style.streams, tiling.style is Style.CARRIED
     chains, steps, parts = [], [], []
     for index, step in zip(group.span, group.steps, strict=True):
         rows = heights[step.name]
@@ -56,12 +53,8 @@ def chains_of(group: Group, bands: Sequence[Band]) -> list[Chain] | None:
             width = batch = splitter.width(parts[0], rows) if streamed and not tiling.lean else 1
         if carried:
             room = context.capacity // (3 if tiling.tight else 2)
-            width, wide = splitter.carried_width(parts[0], rows, room), step.result.columns
-            if (
-                width <= batch
-                or wide > step.core.accumulator_pixels
-                or isinstance(step, PairedStep)
-            ):
+            width = splitter.carried_width(parts[0], rows, room)
+            if width <= batch or not can_carry(step):
                 return None
         chains.append(Chain(steps, parts, width, batch))
         steps, parts = [], []

@@ -31,11 +31,10 @@ def _place(unrolled: Unroller, choices: Sequence[Choice], capacity: int) -> None
     on_chip = [buffer for buffer in buffers if not buffer.external]
     pages = [buffer for buffer in on_chip if buffer in traffic.parked]
     values = [b for b in on_chip if not (b.constant or b in traffic.parked)]
+    lives = pairwise([*starts, len(unrolled.tasks)])
     reserves = [
         Buffer(choice.option.constant_words, first=first, last=stop - 1)
-        for choice, (first, stop) in zip(
-            choices, pairwise([*starts, len(unrolled.tasks)]), strict=True
-        )
+        for choice, (first, stop) in zip(choices, lives, strict=True)
         if choice.parked
     ]
     pack(values, last=reserves)

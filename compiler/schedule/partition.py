@@ -18,8 +18,6 @@ FEW_VALUES = 4
 
 Ends = dict[tuple[frozenset[str], bool], Route]
 """The best routes to one position, by the values kept and whether any rows are parked."""
-
-
 EMPTY = frozenset[str](), False
 
 

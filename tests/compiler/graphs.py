@@ -63,8 +63,11 @@ class Builder:
     def average(self, source):
         return self.add(GlobalAverage, source, gain=1.0, input_zero=125, output_zero=130)
 
-    def excite(self, source):
-        gate = self.conv(self.average(source), self.shapes[source].channels, high=127)
+    def excite(self, source, hidden=0):
+        mean = self.average(source)
+        gate = self.conv(
+            self.conv(mean, hidden) if hidden else mean, self.shapes[source].channels, high=127
+        )
         return self.add(ChannelScale, source, gate, shift=7, input_zero=125, output_zero=130)
 
     def graph(self, *outputs):
@@ -158,6 +161,20 @@ def modern_graph(seed):
                 made = net.add(Interleave, *phases, factors=factors)
         values.append(made)
     return net, tuple(dict.fromkeys((values[-1], *rng.choices(values, k=2))))
+
+
+def gated_graph(seed):
+    """A builder and its outputs: blocks with squeeze-and-excite, whose maps nearly fit."""
+    rng = random.Random(seed)
+    net = Builder(rng.choice((3, 20)), rng.randint(6, 24), rng.randint(6, 20), seed=seed)
+    x = net.conv("x", rng.randint(10, 70), 3)
+    for _ in range(rng.randint(1, 3)):
+        channels, stride, curved = rng.randint(40, 200), rng.choice((1, 1, 2)), rng.random() < 0.5
+        wide = net.conv(x, channels, curved=curved)
+        wide = net.depthwise(wide, rng.choice((3, 5)), stride=stride, curved=curved)
+        wide = net.excite(wide, rng.choice((0, 20, 50)))
+        x = net.conv(wide, net.shapes[x].channels, 1, *[x] * (stride == 1))
+    return net, (x, *rng.sample([op.name for op in net.ops[:-1]], rng.randrange(2)))
 
 
 def random_graph(seed):

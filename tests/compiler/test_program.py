@@ -4,13 +4,12 @@ import pytest
 import torch
 
 from compiler.errors import UserError
-from compiler.ops.convolution import ChannelScale
 from compiler.ops.moves import Concat
 from compiler.program import assemble
 from rtl.config import TARGETS
 from rtl.isa.header import Engine
 from sim.machine import Simulator
-from tests.compiler.graphs import Builder, mobilenet, modern_graph, random_graph, yolo
+from tests.compiler.graphs import Builder, gated_graph, mobilenet, modern_graph, random_graph, yolo
 from tests.compiler.interpreter import Interpreter
 
 AXI, LARGE, MEDIUM, SMALL = (TARGETS[n] for n in ("axi", "ulx3s-85f", "ulx3s-45f", "ulx3s-25f"))
@@ -30,7 +29,7 @@ def check(net, target, *outputs, machine=None):
 
 
 @pytest.mark.parametrize("seed", range(36))
-@pytest.mark.parametrize("make", [random_graph, modern_graph])
+@pytest.mark.parametrize("make", [random_graph, modern_graph, gated_graph])
 def test_random_graphs_on_cramped_cores(make, seed):
     net, outputs = make(seed)
     target = shrunk(
@@ -124,9 +123,7 @@ def test_a_sum_takes_the_place_of_its_residual(machine):
 
 def test_a_squeeze_starts_its_linear_layer_before_the_last_average(machine):
     net = Builder(16, 10, 10)
-    x = net.depthwise(net.conv("x", 400), 5, curved=True)
-    gate = net.conv(net.conv(net.average(x), 60), 400, high=127)
-    net.conv(net.add(ChannelScale, x, gate, shift=7, input_zero=125, output_zero=130), 16)
+    net.conv(net.excite(net.depthwise(net.conv("x", 400), 5, curved=True), hidden=60), 16)
     program, _ = check(net, shrunk(LARGE, 3400), machine=machine)
     _, depthwise, _, linear, *_ = program.layers
     assert linear.start < depthwise.end / 2

@@ -13,7 +13,7 @@ from sim.check import MODULES, check, main
 ROOT = Path(__file__).parents[2]
 
 BREAKS = {
-    "depthwise": ("rtl/depthwise/datapath.py", "read_data >= tap", "read_data > tap"),
+    "depthwise": ("rtl/depthwise/datapath.py", "read_data[tap]", "read_data[0]"),
     "pointwise": ("rtl/pointwise/column.py", "held[n ^ 1]", "held[n]"),
     "anchors": ("rtl/anchors.py", "centre + half", "centre + half + 1"),
     "roi_pool": ("rtl/pool/cutter.py", ">> 1, -parts))", ">> 1, -parts + 1))"),
