@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 
 BREAKS = {
     "depthwise": ("rtl/depthwise/datapath.py", "read_data[tap]", "read_data[0]"),
-    "pointwise": ("rtl/pointwise/column.py", "held[n ^ 1]", "held[n]"),
+    "pointwise": ("rtl/pointwise/column.py", "weights[n ^ 1]", "weights[n]"),
     "anchors": ("rtl/anchors.py", "centre + half", "centre + half + 1"),
     "roi_pool": ("rtl/pool/cutter.py", ">> 1, -parts))", ">> 1, -parts + 1))"),
     "nms": ("rtl/boxes/overlap.py", "inner > outer", "inner < outer"),
