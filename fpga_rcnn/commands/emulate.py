@@ -25,6 +25,7 @@ from fpga_rcnn.models.loading import load_detector
 from rtl.config import DEFAULT_TARGET
 from rtl.io.link.protocol import UDP_PORT
 from sim.board.camera import Camera
+from sim.board.clocking import SLOW_MEMORY
 from sim.board.loopback import Loopback
 from sim.board.monitor import Monitor
 
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     start(
         "--cold", action="store_true", help="start with no model, and keep the real bit time (slow)"
     )
+    add("--slow-memory", action="store_true", help="fit an SDRAM that is too slow for 125 MHz")
     add("--ethernet", action="store_true", help="also print a paired --device on this computer")
     add("--camera", type=Path, metavar="PICTURE", help="plug in a camera that sees this")
     add("--screen", type=Path, metavar="PNG", help="plug in a monitor, and keep its picture here")
@@ -67,6 +69,7 @@ def run(args: argparse.Namespace) -> int:
         camera=Camera(repeat(as_seen(read_image(args.camera)))) if args.camera else None,
         resident=_resident(args),
         real_baud=args.cold,
+        delays=SLOW_MEMORY if args.slow_memory else None,
         ethernet=loopback,
         monitor=Monitor(show) if args.screen else None,
     )

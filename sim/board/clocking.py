@@ -33,6 +33,10 @@ class Delays:
     """How far the PLL moves the clock when it is told "later", and "earlier"."""
 
 
+SLOW_MEMORY = Delays(access=6.9, round_trip=5.1)
+"""Beyond its datasheet, but with room to spare at 100 MHz."""
+
+
 class Clocking:
     """Follows the SDRAM's clock, and says which data lines the FPGA reads at the wrong time."""
 

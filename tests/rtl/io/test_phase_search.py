@@ -7,14 +7,15 @@ from itertools import product
 
 import pytest
 
+from fpga_rcnn.cli import main
+from fpga_rcnn.commands import selftest
 from fpga_rcnn.driver import memory_test
 from fpga_rcnn.driver.board import Board
 from rtl.system import NO_WINDOW
-from sim.board.clocking import LINES, Delays
+from sim.board.clocking import LINES, SLOW_MEMORY, Delays
 from tests.sim.board import stand_in
 
 WORST_IN_DATASHEETS = Delays(access=5.4, round_trip=5.1)
-SLOW_MEMORY = Delays(access=6.9, round_trip=5.1)
 
 
 def started(delays):
@@ -96,11 +97,16 @@ def test_a_host_that_calls_at_once_and_at_3_mbaud_hears_the_final_clock(delays, 
 
 
 @pytest.mark.parametrize(("stuck", "named"), [(0xFFFF, "DQ0, DQ1, DQ2"), (1 << 11, "on DQ11")])
-def test_a_dead_memory_or_line_is_shown_and_the_link_still_works(stuck, named):
+def test_selftest_and_the_leds_show_a_dead_memory_or_line(stuck, named, monkeypatch, capsys):
+    monkeypatch.setattr(selftest, "MODULES", ())
     emulator = stand_in.board(delays=Delays(stuck_lines=stuck))
-    with emulator.running() as port, Board(port, patience=60).connect() as board:
-        assert memory_test.describe_window(board).startswith(f"[{'.' * 17}] 0 of 17 phases, 0.0 ns")
-        assert "works at 0 phases" in memory_test.margin(board)
-        assert named in memory_test.data_lines(board)
+    with emulator.running() as port:
+        emulator.wait(lambda: emulator.leds.memory_ready)
+        assert main(["selftest", port]) == 1
+    clock, window, margin, data_lines, *_ = capsys.readouterr().out.splitlines()
+    assert clock.endswith("100 MHz, 32 MB")
+    assert window.startswith(f"memory window   [{'.' * 17}] 0 of 17 phases, 0.0 ns")
+    assert margin.startswith("memory margin   FAILED: the memory works at 0 phases")
+    assert named in data_lines
     assert (emulator.leds.error, emulator.leds.code) == (1, NO_WINDOW)
     assert emulator.clocking.lead == pytest.approx(5)
