@@ -1,7 +1,7 @@
 """Places a netlist that nextpnr has packed, for nextpnr to check, route and time.
 
 nextpnr's own placers leave the largest core's wires over half as long again, and its router then
-stalls. Only positions are chosen here: no cell or connection changes.
+stalls. No logic changes here: positions are chosen, and the constants are copied.
 """
 
 from typing import Any
@@ -11,9 +11,10 @@ from tqdm import tqdm
 
 from boards.placer import anneal
 from boards.placer.chip import Chip
+from boards.placer.constants import localise_constants
 from boards.placer.costs import Costs
-from boards.placer.netlist import FLIP_FLOP, LUT, RAM_WRITER, Netlist
-from boards.placer.slots import Layout, legalise
+from boards.placer.netlist import HARD_BLOCK, Netlist
+from boards.placer.slots import Layout, legalise, site_name
 from boards.placer.spread import spread
 
 SPREADING_ROUNDS = 150
@@ -38,13 +39,13 @@ def place(module: dict[str, Any], device: str, seed: int) -> None:
         pulls = costs.revise(layout.place[:, :2].astype(float), progress=1)
         anneal.sweep(layout, pulls, costs.area, temperature, int(rng.integers(2**32)))
     _name_slots(netlist, layout)
+    localise_constants(module, netlist, layout)
 
 
 def _name_slots(netlist: Netlist, layout: Layout) -> None:
     cells = netlist.cells
     places = netlist.cell_positions(layout.place)
     places[:, 2] += cells.slot
-    for cell, kind, (column, row, slot) in zip(netlist.source, cells.kind, places, strict=True):
-        parts = {LUT: f"K{slot % 2}", FLIP_FLOP: f"FF{slot % 2}", RAM_WRITER: "RAMW"}
-        if kind in parts:
-            cell["attributes"]["BEL"] = f"X{column}/Y{row}/SLICE{'ABCD'[slot // 2]}.{parts[kind]}"
+    for cell, kind, place in zip(netlist.source, cells.kind, places, strict=True):
+        if kind < HARD_BLOCK:
+            cell["attributes"]["BEL"] = site_name(kind, *place)

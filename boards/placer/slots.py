@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from boards.placer.chip import Chip
-from boards.placer.netlist import FLIP_FLOP, RAM_WRITER, SLOTS, Cells, Groups, Netlist
+from boards.placer.netlist import FLIP_FLOP, LUT, RAM_WRITER, SLOTS, Cells, Groups, Netlist
 from compiler.errors import UserError
 
 FREE, NO_SLOT = -1, -2
@@ -22,6 +22,11 @@ class Layout(NamedTuple):
     """A cell for each column, row, kind (LUT or flip-flop) and slot."""
     place: np.ndarray
     """Each group's column, row and first slot."""
+
+
+def site_name(kind: int, column: int, row: int, slot: int) -> str:
+    part = {LUT: f"K{slot % 2}", FLIP_FLOP: f"FF{slot % 2}", RAM_WRITER: "RAMW"}[kind]
+    return f"X{column}/Y{row}/SLICE{'ABCD'[slot // 2]}.{part}"
 
 
 def legalise(netlist: Netlist, chip: Chip, wanted: np.ndarray) -> Layout:

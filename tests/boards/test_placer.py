@@ -55,7 +55,7 @@ def mesh():
     for n in range(3):
         cells[f"dsp {n}"] = cell(DSP, {"A0": q[0, n]}, {})
         cells[f"block ram {n}"] = cell(BLOCK_RAM, {"DIA0": q[3, n]}, {})
-    return {"cells": cells}
+    return {"cells": cells, "netnames": {"last": {"bits": [next(nets)]}}}
 
 
 def sites(module, seed):
@@ -106,6 +106,25 @@ def test_a_mesh_is_unfolded(placed):
     at = np.array([[tile(placed[f"lut {x} {y}"]) for y in range(SIDE)] for x in range(SIDE)])
     # Its cells cover some 11 by 11 tiles, so that a shuffle of them would give 7.
     assert max(np.abs(np.diff(at, axis=axis)).sum(axis=2).mean() for axis in (0, 1)) < 1.2
+
+
+def test_each_constant_input_gets_the_same_value_from_nearby():
+    module = mesh()
+    cells = module["cells"]
+    for value, net in ("0", 7), ("1", 8):
+        cells[value] = cell("TRELLIS_COMB", {}, {"F": net}) | {"parameters": {"INITVAL": value}}
+    users = {f"lut {x} {y}": (x + y) % 2 for x, y in np.ndindex(SIDE, SIDE)}
+    for name, value in users.items():
+        cells[name]["connections"]["C"], cells[name]["port_directions"]["C"] = [7 + value], "input"
+    placer.place(module, DEVICE, 1)
+
+    site = {name: source["attributes"]["BEL"] for name, source in cells.items()}
+    assert max(Counter(site.values()).values()) == 1
+    drivers = {source["connections"].get("F", [None])[0]: name for name, source in cells.items()}
+    for name, value in users.items():
+        driver = drivers[cells[name]["connections"]["C"][0]]
+        assert cells[driver]["parameters"] == {"INITVAL": str(value)}
+        assert np.abs(tile(site[driver]) - tile(site[name])).max() <= 6
 
 
 def test_the_seed_decides_the_placement(placed):
