@@ -11,6 +11,8 @@ COPY_CYCLES = 3
 """For a word that the table engine parks or fetches, with its share of the command's."""
 LEAST_PAGE = 64
 """Words in a row. A shorter one costs more to copy than to load."""
+LONGEST_WAIT = 16
+"""In steps. Over longer, the room does more good by holding weights that were loaded early."""
 PAGES_IN_FLIGHT = 4
 """Bands from when a page is read until it can be written again."""
 
@@ -33,8 +35,13 @@ def parkable(context: Context) -> set[str]:
     network = context.network
     if Engine.TABLE not in network.core.engines or context.port.word_cycles <= COPY_CYCLES:
         return set()
-    names = {step.name for step in network.steps if step.result.row_words >= LEAST_PAGE}
-    return names.difference(network.outputs)
+    return {
+        step.name
+        for index, step in enumerate(network.steps)
+        if step.name not in network.outputs
+        and step.result.row_words >= LEAST_PAGE
+        and network.readers[step.name][-1] - index <= LONGEST_WAIT
+    }
 
 
 def park(
