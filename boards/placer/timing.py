@@ -13,11 +13,11 @@ CLOCK_TO_OUTPUT = {"TRELLIS_FF": 0.52, BLOCK_RAM: 5.83, DSP: 0.74}
 SETUP = {"LSR": 0.42, "M": 0.0, "DI": 0.0, "CE": 0.0}
 OTHER_SETUP = 0.2
 THROUGH_LUT = 0.24
-THROUGH_CARRY = {("FCI", "FCO"): 0.036, ("FCI", "F"): 0.45}
+THROUGH_CARRY = {("FCI", "FCO"): 0.071, ("FCI", "F"): 0.45}
 INTO_CARRY = 0.45
 LUT_INPUTS = {"A", "B", "C", "D", "FCI"}
-PAD = "TRELLIS_IO"
-"""A pin that must be on time has a register before its pad."""
+UNTIMED = {"TRELLIS_IO", "GSR", "EHXPLLL", "USRMCLK"}
+"""Nothing has to reach these within a cycle. A pin that must be on time has its own register."""
 
 IN_TIME = 6.8
 """A block RAM's output takes this long to reach the nearest register, so no less is of use."""
@@ -51,7 +51,7 @@ class Timing:
                 if net in netlist.drivers:
                     self._launch[net] = CLOCK_TO_OUTPUT.get(cell["type"], 0)
             for port, net in ports(cell, "input"):
-                if port in CLOCK_PORTS or net not in netlist.drivers or cell["type"] == PAD:
+                if port in CLOCK_PORTS or net not in netlist.drivers or cell["type"] in UNTIMED:
                     continue
                 if netlist.cells.kind[number] == LUT and port in LUT_INPUTS:
                     onward = [(to, _through(port, output)) for output, to in outputs]
