@@ -40,7 +40,7 @@ class Trunk(Part):
         features = self.backbone(image)
         if isinstance(features, Tensor):
             features = {"0": features}
-        logits, deltas = self.rpn.head(list(features.values()))
+        logits, deltas = self.rpn.head(list(maps_for(self.rpn, features).values()))
         return _on_core((logits, deltas, maps_to_pool(self.roi_heads.box_roi_pool, features)))
 
 
@@ -74,10 +74,14 @@ class StockPooler:
         return pool(named, boxes, [])
 
 
+def maps_for(part: nn.Module, features: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    names = getattr(part, "featmap_names", features)
+    return {name: x for name, x in features.items() if name in names}
+
+
 def maps_to_pool(pooler: nn.Module, features: Mapping[str, Tensor]) -> dict[str, Tensor]:
     reduce = getattr(pooler, "reduce", lambda x: x)
-    names = getattr(pooler, "featmap_names", features)
-    return {name: reduce(x) for name, x in features.items() if name in names}
+    return {name: reduce(x) for name, x in maps_for(pooler, features).items()}
 
 
 def preparation(model: FasterRCNN) -> Preparation:

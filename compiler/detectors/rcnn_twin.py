@@ -20,7 +20,7 @@ from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
-from compiler.detectors.rcnn_parts import POOLED, StockPooler, maps_to_pool
+from compiler.detectors.rcnn_parts import POOLED, StockPooler, maps_for, maps_to_pool
 from compiler.errors import UserError, first_line
 from compiler.ops.pool import RoiOp
 
@@ -122,6 +122,7 @@ def _twin(model: FasterRCNN, pooling: RoiOp) -> GeneralizedRCNN:
         anchors, rpn.head, *sampling, *counts, rpn.nms_thresh, rpn.score_thresh
     )
     proposer.min_size, proposer.box_coder.weights = rpn.min_size, rpn.box_coder.weights
+    proposer.register_forward_pre_hook(lambda _, given: (given[0], maps_for(rpn, given[1])))
     detector = RoIHeads(
         _Pooler(heads.box_roi_pool, pooling),
         heads.box_head,

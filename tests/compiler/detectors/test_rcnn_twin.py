@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.transforms.v2.functional import to_pil_image
 
 import fpga_rcnn
@@ -74,6 +75,17 @@ def test_harmless_subclasses_and_hooks_on_layers_are_compiled():
         fpga_rcnn.compile(nn.DataParallel(model), pictures).run(pictures[:1], "golden").output
     )
     assert found["labels"].unique().tolist() == [2]
+
+
+def test_an_rpn_may_read_only_the_maps_that_it_names():
+    model, pictures = detector(rpn_anchor_generator=AnchorGenerator(((32,),), ((0.5, 2.0),)))
+    override("rpn", "forward", lambda up, x, maps, _: up(x, {"1": maps["1"]}))(model)
+    model.rpn.featmap_names = ["1"]
+    (found,) = fpga_rcnn.compile(model, pictures).run(pictures[:1], "golden").output
+    assert found["scores"][0] == pytest.approx(model(pictures[:1])[0]["scores"][0].item(), abs=0.06)
+    model.rpn.featmap_names = ["0"]
+    with pytest.raises(UserError, match="gives other results"):
+        fpga_rcnn.compile(model, pictures)
 
 
 @pytest.mark.parametrize(("channels", "means"), [(1, 1), (3, 1)])
