@@ -42,7 +42,9 @@ SETTINGS = {
     "learning_rate": "AdamW's, at its peak",
     "frozen_stages": "backbone stages left as they are, from 0 to 8",
     "augmentation": "from 0 (flips and mild zooms) to 1 (mosaics, blends and strong colours)",
+    "teaching": "how much to learn from DINOv2's view of each picture; 3 suits photos",
     "blend": "the share of the --start model, of the same classes, to mix into the result",
+    "backbone_blend": "the same for the backbone alone, from any --start; 0.5 suits a long run",
     "seed": "of the new weights and the augmentation",
 }
 
@@ -93,6 +95,8 @@ def run(args: argparse.Namespace) -> int:
     if held_name == HELD_OUT:
         print(f"there is no separate validation split, so {len(held.samples)} more are held out")
     geometry = _choose_geometry(args, dataset, start if goes_on else None)
+    if args.teaching and geometry.crops:
+        raise UserError("--teaching needs views of whole pictures, and these objects need crops")
     views = sum(geometry.views_to_cover(sample.size) for sample in dataset.samples)
     recipe = replace(default_recipe(views, imagenet=not start, crops=geometry.crops), **given)
 

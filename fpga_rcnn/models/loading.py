@@ -1,5 +1,6 @@
 """Between INT8 model files and the float detector."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -14,10 +15,17 @@ from compiler.quantiser.dequantise import real_parameters
 from fpga_rcnn.api import load
 from fpga_rcnn.datasets.names import match_names
 from fpga_rcnn.detector import Detector
+from fpga_rcnn.models.faster_rcnn import FINE_CHANNELS, POOLED_SIDE
 
 Norm = nn.BatchNorm1d | nn.BatchNorm2d
 CLASSIFIER = "roi_heads.box_predictor.cls_score"
 REGRESSOR = "roi_heads.box_predictor.bbox_pred"
+FIRST_LINEAR = "roi_heads.box_head.1.0"
+DETAIL = "backbone.detail."
+OLD_NARROW = "roi_heads.box_roi_pool.reduce.0"
+"""Only model files with no fine map have this layer."""
+
+Parameters = dict[str, tuple[Tensor, Tensor]]
 
 
 def load_detector(path: Path, board: str | None = None) -> Detector:
@@ -31,11 +39,13 @@ def load_detector(path: Path, board: str | None = None) -> Detector:
 def copy_weights(source: Detector, model: FasterRCNN, classes: Sequence[str]) -> None:
     """Make the float ``model`` compute what ``source`` does, for the classes that they share."""
     parameters = real_parameters(source.graph)
+    if lacks_detail := OLD_NARROW in parameters:
+        parameters = _for_a_fine_map(parameters)
     leaves = [(name, m) for name, m in model.named_modules() if hasattr(m, "weight")]
     layer: Any
     following: Any
     for (name, layer), (_, following) in pairwise([*leaves, ("", None)]):
-        if isinstance(layer, Norm):
+        if isinstance(layer, Norm) or (lacks_detail and name.startswith(DETAIL)):
             continue
         weight, bias = parameters.get(name, (torch.empty(0), torch.empty(0)))
         is_predictor = name in (CLASSIFIER, REGRESSOR)
@@ -66,6 +76,19 @@ def copy_weights(source: Detector, model: FasterRCNN, classes: Sequence[str]) ->
         else:
             layer.weight.copy_(weight)
             layer.bias.copy_(bias)
+
+
+def _for_a_fine_map(parameters: Parameters) -> Parameters:
+    """The layers of a model that pools its main map, with its head spread over today's bins."""
+    weight, bias = parameters[FIRST_LINEAR]
+    side = math.isqrt(weight[0].numel() // FINE_CHANNELS)
+    shares = torch.eye(side).repeat_interleave(POOLED_SIDE, 0).view(POOLED_SIDE, side, side).sum(1)
+    shares /= POOLED_SIDE
+    weight = shares @ weight.view(len(weight), -1, side, side) @ shares.T
+    return parameters | {
+        FIRST_LINEAR: (weight.flatten(1), bias),
+        "backbone.narrow.0": parameters[OLD_NARROW],
+    }
 
 
 @torch.no_grad()

@@ -10,8 +10,10 @@ from torch.nn.utils.rnn import pad_sequence
 from torchvision.transforms.functional import to_tensor
 
 from fpga_rcnn.images.tiling import PADDING
+from fpga_rcnn.models.faster_rcnn import STRIDE
 from fpga_rcnn.training.examples import Example
 from fpga_rcnn.training.geometry import Geometry
+from fpga_rcnn.training.teacher import TRAITS, read_traits
 
 LUMA = np.array([0.299, 0.587, 0.114])
 LEAST_VISIBLE = 0.3
@@ -23,7 +25,22 @@ COARSE = 0.08
 """The share of crops at the scales of a tiled picture's coarser levels."""
 
 Region = tuple[int, int, int, int]
-Scene = tuple[Image.Image, np.ndarray]
+View = tuple[Tensor, Tensor, Tensor]
+
+
+class Scene:
+    """A view as it is put together."""
+
+    def __init__(self, side: int, traits: int = 0) -> None:
+        self.picture = Image.new("RGB", (side, side), PADDING)
+        self.objects = np.zeros((0, 5))
+        self.traits = torch.zeros(side // STRIDE, side // STRIDE, traits)
+        """What a teacher saw at each cell of the main map. Without one, there are no traits."""
+
+    def blend(self, other: "Scene", share: float) -> None:
+        self.picture = Image.blend(self.picture, other.picture, share)
+        self.objects = np.concatenate([self.objects, other.objects])
+        self.traits.lerp_(other.traits, share)
 
 
 def rarity(examples: list[Example]) -> np.ndarray:
@@ -38,9 +55,16 @@ class Views(torch.utils.data.Dataset):
     """Every view that a run trains on, in order. Each depends only on the seed and its index."""
 
     def __init__(
-        self, examples: list[Example], geometry: Geometry, count: int, strength: float, seed: int
+        self,
+        examples: list[Example],
+        geometry: Geometry,
+        count: int,
+        strength: float,
+        seed: int,
+        *,
+        taught: bool = False,
     ) -> None:
-        self.examples, self.geometry = examples, geometry
+        self.examples, self.geometry, self.taught = examples, geometry, taught
         self.count, self.strength, self.seed = count, strength, seed
         shares = [geometry.views_to_cover(example.size) for example in examples]
         self.order = np.random.default_rng(seed).permutation(np.repeat(range(len(shares)), shares))
@@ -49,18 +73,17 @@ class Views(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return self.count
 
-    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        """Pixels as bytes, channels last, and rows of x1, y1, x2, y2, label."""
+    def __getitem__(self, index: int) -> View:
+        """Pixels as bytes, channels last; rows of x1, y1, x2, y2, label; a teacher's traits."""
         rng = np.random.default_rng([self.seed, index])
         # The last tenth is mild, so that the model and its statistics settle on plain pictures.
         strength = self.strength if index < 0.9 * self.count else min(self.strength, 0.2)
         example = self.examples[self.order[index % len(self.order)]]
-        canvas, objects = self._scene(example, strength, rng)
+        scene = self._scene(example, strength, rng)
         if not self.geometry.crops and rng.random() < 0.5 * strength - 0.1:
-            other, more = self._scene(self._any(rng), strength, rng)
-            canvas = Image.blend(canvas, other, rng.beta(16, 16))
-            objects = np.concatenate([objects, more])
-        return torch.from_numpy(np.array(canvas)), torch.from_numpy(objects).float()
+            scene.blend(self._scene(self._any(rng), strength, rng), rng.beta(16, 16))
+        pixels = torch.from_numpy(np.array(scene.picture))
+        return pixels, torch.from_numpy(scene.objects).float(), scene.traits
 
     def typical_inputs(self) -> list[Tensor]:
         """Plain inputs, as floats from 0 to 1, that show between them what the data set does."""
@@ -74,10 +97,10 @@ class Views(torch.utils.data.Dataset):
             width, height = np.ceil(np.multiply(example.size, size / max(example.size)))
             return example.crop((0, 0, 1, 1), (int(width), int(height)))
         rng = np.random.default_rng([self.seed, index])
-        canvas = Image.new("RGB", (size, size), PADDING)
+        scene = Scene(size)
         for region in _quarters(size // 2, size // 2, size):
-            self._paste(canvas, region, self._any(rng), 1, 0, rng)
-        return canvas
+            self._paste(scene, region, self._any(rng), 1, 0, rng)
+        return scene.picture
 
     def _any(self, rng: np.random.Generator) -> Example:
         """A companion for a mosaic or a blend."""
@@ -86,31 +109,30 @@ class Views(torch.utils.data.Dataset):
 
     def _scene(self, example: Example, strength: float, rng: np.random.Generator) -> Scene:
         side, crops = self.geometry.view, self.geometry.crops
-        canvas = Image.new("RGB", (side, side), PADDING)
+        scene = Scene(side, TRAITS if self.taught else 0)
         is_mosaic = rng.random() < (1 if crops else 0.6) * strength
         regions = [(0, 0, side, side)]
         if is_mosaic:
             x, y = rng.integers(side // 4, 3 * side // 4, size=2).tolist()
             regions = _quarters(x, y, side)
-        objects = []
         for number, region in enumerate(regions):
             spread = 0.2 + 0.6 * strength
             octaves = (-1.1, 0.1) if is_mosaic and not crops else (-spread, spread)
             shown = self._any(rng) if number else example
             zoom = 2 ** rng.uniform(*octaves)
-            objects.append(self._paste(canvas, region, shown, zoom, strength, rng))
-        return canvas, np.concatenate(objects)
+            self._paste(scene, region, shown, zoom, strength, rng)
+        return scene
 
     def _paste(
         self,
-        canvas: Image.Image,
+        scene: Scene,
         region: Region,
         example: Example,
         zoom: float,
         strength: float,
         rng: np.random.Generator,
-    ) -> np.ndarray:
-        """Draw the example, or a part of it, in the region. Returns the objects that show."""
+    ) -> None:
+        """Draw the example, or a part of it, in the region, and note the objects that show."""
         corner, room = np.array(region[:2]), np.subtract(region[2:], region[:2])
         mirrors = rng.random(2) < (0.5, 0.5 * self.geometry.turns)
         axes = [1, 0] if self.geometry.turns and rng.random() < 0.5 else [0, 1]
@@ -132,9 +154,16 @@ class Views(torch.utils.data.Dataset):
         if axes[0]:
             shown = shown.transpose(Image.Transpose.TRANSPOSE)
         place = corner + start[axes]
-        canvas.paste(_recolour(shown, strength, rng), tuple(place.astype(int).tolist()))
+        scene.picture.paste(_recolour(shown, strength, rng), tuple(place.astype(int).tolist()))
         objects = np.hstack([(boxes[..., axes] + place).reshape(-1, 4), example.objects[:, 4:]])
-        return objects[visible & (sides.min(axis=1) >= LEAST_SIDE)]
+        objects = objects[visible & (sides.min(axis=1) >= LEAST_SIDE)]
+        scene.objects = np.concatenate([scene.objects, objects])
+        if scene.traits.numel():
+            centres = (np.indices(scene.traits.shape[:2]).T + 0.5) * STRIDE
+            at = (centres - place)[..., axes]
+            inside = ((at >= 0) & (at < end - start)).all(axis=-1)
+            at = np.where(mirrors, end - at, start + at)[inside]
+            scene.traits[inside] = read_traits(example, (at - origin) / size)
 
     def _place(
         self, example: Example, size: np.ndarray, room: np.ndarray, rng: np.random.Generator
@@ -169,7 +198,8 @@ def _recolour(image: Image.Image, strength: float, rng: np.random.Generator) -> 
     return image.convert("RGB", tuple((brightness * np.hstack([contrast * mix, offset])).flat))
 
 
-def collate(views: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+def collate(views: list[View]) -> View:
     """Stack views. Each one's objects end in at least one row of zeros: label 0, no area."""
-    objects = [torch.cat([rows, rows.new_zeros(1, 5)]) for _, rows in views]
-    return torch.stack([pixels for pixels, _ in views]), pad_sequence(objects, batch_first=True)
+    pixels, objects, traits = zip(*views, strict=True)
+    padded = [torch.cat([rows, rows.new_zeros(1, 5)]) for rows in objects]
+    return torch.stack(pixels), pad_sequence(padded, batch_first=True), torch.stack(traits)

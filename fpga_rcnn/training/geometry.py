@@ -19,7 +19,9 @@ SMALL = 32
 """Objects under this many pixels a side, at the model's input, are often missed."""
 COMFORTABLE = 40
 MOST_ENLARGEMENT = 3
-MOST_PROPOSALS = 512
+FEW_CLASSES = 20
+"""With more, the shipped detector's count of proposals would not fit on the smallest board."""
+FEWEST_PROPOSALS, MOST_PROPOSALS = 64, 512
 MOST_CANDIDATES = 8192
 """Proposals times classes, all of which the core weighs at once."""
 
@@ -115,9 +117,10 @@ def _anchor_sizes(objects: np.ndarray, size: int, tile: int | None) -> tuple[int
 def _proposals(samples: Sequence[Sample], size: int, tile: int | None, classes: int) -> int:
     """Three for each object of a crowded input, and more for a larger input's clutter."""
     counts = [_most_in_an_input(sample, tile) for sample in samples if sample.objects]
-    wanted = max(3 * np.percentile(counts, 95), PROPOSALS * size / LONG_SIDE)
+    wanted = max(3 * np.percentile(counts, 95), FEWEST_PROPOSALS * size / LONG_SIDE)
     most = min(MOST_PROPOSALS, MOST_CANDIDATES // (classes + 1) // 32 * 32)
-    return max(min(_round_up(wanted), most), PROPOSALS)
+    least = PROPOSALS if classes <= FEW_CLASSES else FEWEST_PROPOSALS
+    return max(min(_round_up(wanted), most), least)
 
 
 def _most_in_an_input(sample: Sample, tile: int | None) -> int:

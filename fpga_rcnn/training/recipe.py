@@ -13,7 +13,9 @@ LIMITS = {
     "learning_rate": (1e-9, 1),
     "frozen_stages": (0, 8),
     "augmentation": (0, 1),
+    "teaching": (0, 100),
     "blend": (0, 1),
+    "backbone_blend": (0, 1),
     "seed": (0, 2**32 - 1),
 }
 
@@ -27,8 +29,12 @@ class Recipe:
     """How many of the backbone's eight stages stay as they are, counted from the input."""
     augmentation: float
     """From 0 (flips and mild changes of scale) to 1 (mosaics, blends and strong colour changes)."""
+    teaching: float = 0.0
+    """The weight of a teacher's description of the pictures, beside their labels'."""
     blend: float = 0.0
     """The starting model's share in the result. Two good models' mean is often better than both."""
+    backbone_blend: float = 0.0
+    """The same for the backbone alone, which a long run fits too closely to its own pictures."""
     seed: int = 0
 
     def __post_init__(self) -> None:

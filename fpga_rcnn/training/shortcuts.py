@@ -31,9 +31,10 @@ class FrozenStage(nn.Module):
 
 
 def widen_slow_convolutions(model: nn.Module) -> None:
-    """On a CPU, a strided depthwise layer's gradient takes 15 times as long in bfloat16."""
+    """On a CPU, a strided or wide depthwise layer's gradient is many times slower in bfloat16."""
     for layer in (part for part in model.modules() if isinstance(part, nn.Conv2d)):
-        if layer.groups > 1 and layer.stride != (1, 1) and layer.weight.requires_grad:
+        is_slow = layer.groups > 1 and (layer.stride, layer.kernel_size) != ((1, 1), (3, 3))
+        if is_slow and layer.weight.requires_grad:
             layer.forward = partial(_in_float32, layer)  # type: ignore[method-assign]
 
 

@@ -20,13 +20,16 @@ from tqdm import tqdm
 
 from compiler.errors import UserError
 from compiler.files import write_atomically
-from fpga_rcnn.training.augment import Views, collate
+from fpga_rcnn.training.augment import View, Views, collate
 from fpga_rcnn.training.examples import Example
 from fpga_rcnn.training.geometry import Geometry
+from fpga_rcnn.training.hardware import best_device, quick_floats
 from fpga_rcnn.training.losses import detection_loss
 from fpga_rcnn.training.recipe import Recipe
 from fpga_rcnn.training.shortcuts import FrozenStage, widen_slow_convolutions
+from fpga_rcnn.training.teacher import Pupil, write_traits
 
+STAGES = "backbone.stages"
 BACKBONE_RATE = 0.25
 """The pretrained stages' learning rate, as a share of the other layers'."""
 WEIGHT_DECAY = 0.05
@@ -41,7 +44,7 @@ class Trainer:
     def __init__(
         self, model: FasterRCNN, examples: list[Example], recipe: Recipe, geometry: Geometry
     ) -> None:
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = best_device()
         self.model = model.to(self.device, memory_format=torch.channels_last).train()
         self.averaged = copy.deepcopy(self.model).eval()
         stages = self.model.backbone.stages
@@ -53,18 +56,22 @@ class Trainer:
         epoch = sum(geometry.views_to_cover(example.size) for example in examples)
         self.steps = math.ceil(recipe.epochs * epoch / recipe.batch_size)
         count = self.steps * recipe.batch_size
-        self.views = Views(examples, geometry, count, recipe.augmentation, recipe.seed)
+        taught = bool(recipe.teaching)
+        self.views = Views(
+            examples, geometry, count, recipe.augmentation, recipe.seed, taught=taught
+        )
+        self.pupil = (Pupil() if taught else nn.Identity()).to(self.device)
         self.losses: list[tuple[float, float]] = []
         self.scores: list[tuple[float, float]] = []
         """Like ``losses``, each with its epoch."""
         self._recent: list[Tensor] = []
-        self.optimiser = torch.optim.AdamW(_parameter_groups(self.model), fused=True)
+        self.optimiser = torch.optim.AdamW(_parameter_groups(self.model, self.pupil), fused=True)
         self._mean, self._std = (
             255 * torch.tensor(values, device=self.device).view(3, 1, 1)
             for values in (model.transform.image_mean, model.transform.image_std)
         )
         self._weights = _shared_floats(self.averaged, self.model)
-        self._start = [weight.detach().clone() for weight in self._weights[0]]
+        self._start = copy.deepcopy(self.averaged)
 
     def run(
         self,
@@ -79,6 +86,8 @@ class Trainer:
         identity = identity | asdict(self.recipe) | asdict(self.views.geometry)
         if checkpoint.exists():
             self._restore(checkpoint, identity)
+        if self.recipe.teaching and self.step < self.steps:
+            write_traits(self.views.examples)
         torch.backends.cudnn.benchmark = True
         due = time.monotonic() + CHECKPOINT_SECONDS
         progress = tqdm(
@@ -86,8 +95,8 @@ class Trainer:
         )
         try:
             with progress:
-                for pixels, objects in self._batches():
-                    loss = self._learn(pixels, objects)
+                for batch in self._batches():
+                    loss = self._learn(batch)
                     progress.update()
                     if self.step % 10 == 0 or self.step == self.steps:
                         if not loss.isfinite():
@@ -102,7 +111,9 @@ class Trainer:
             self._save(checkpoint, identity)
             raise
         self._save(checkpoint, identity)
-        get_ema_multi_avg_fn(1 - self.recipe.blend)(self._weights[0], self._start, None)
+        for part, share in ("", self.recipe.blend), (STAGES, self.recipe.backbone_blend):
+            parts = (model.get_submodule(part) for model in (self.averaged, self._start))
+            get_ema_multi_avg_fn(1 - share)(*_shared_floats(*parts), None)
 
     def _record(self, loss: Tensor, score: Callable[[FasterRCNN], float] | None) -> None:
         def is_one_of(points: int) -> bool:
@@ -128,15 +139,17 @@ class Trainer:
             pin_memory=on_gpu,
         )
 
-    def _learn(self, pixels: Tensor, objects: Tensor) -> Tensor:
+    def _learn(self, batch: View) -> Tensor:
         warm_up = min(1, (self.step + 1) / (0.03 * self.steps))
         decay = 0.51 + 0.49 * math.cos(math.pi * self.step / self.steps)
         for group in self.optimiser.param_groups:
             group["lr"] = self.recipe.learning_rate * group["rate"] * warm_up * decay
-        pixels, objects = (x.to(self.device, non_blocking=True) for x in (pixels, objects))
+        pixels, objects, traits = (x.to(self.device, non_blocking=True) for x in batch)
         images = pixels.permute(0, 3, 1, 2).float().sub_(self._mean).div_(self._std)
-        with torch.autocast(self.device.type, torch.bfloat16, _has_bfloat16(self.device)):
-            loss = detection_loss(self.model, images, objects)
+        with quick_floats(self.device):
+            loss, *seen = detection_loss(self.model, images, objects)
+            if self.recipe.teaching:
+                loss = loss + self.recipe.teaching * self.pupil(traits, objects, *seen)
         self.optimiser.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(self._weights[1], 10.0)
@@ -147,7 +160,7 @@ class Trainer:
         return loss.detach()
 
     def _parts(self) -> dict[str, Any]:
-        return {"model": self.model, "averaged": self.averaged, "optimiser": self.optimiser}
+        return {name: getattr(self, name) for name in ("model", "pupil", "averaged", "optimiser")}
 
     def _save(self, path: Path, identity: dict[str, Any]) -> None:
         state = {name: part.state_dict() for name, part in self._parts().items()}
@@ -169,11 +182,11 @@ class Trainer:
         self.step, self.losses, self.scores = state["step"], state["losses"], state["scores"]
 
 
-def _parameter_groups(model: FasterRCNN) -> list[dict[str, Any]]:
+def _parameter_groups(model: FasterRCNN, pupil: nn.Module) -> list[dict[str, Any]]:
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for name, parameter in model.named_parameters():
+    for name, parameter in (*model.named_parameters(), *pupil.named_parameters()):
         if parameter.requires_grad:
-            rate = BACKBONE_RATE if name.startswith("backbone.stages.") else 1.0
+            rate = BACKBONE_RATE if name.startswith(STAGES) else 1.0
             decay = WEIGHT_DECAY if parameter.ndim > 1 else 0.0
             groups.setdefault((rate, decay), []).append(parameter)
     return [
@@ -187,10 +200,3 @@ def _shared_floats(first: nn.Module, second: nn.Module) -> tuple[list[Tensor], l
     ours, theirs = first.state_dict(keep_vars=True), second.state_dict(keep_vars=True)
     names = [name for name in ours if name in theirs and ours[name].is_floating_point()]
     return [ours[name] for name in names], [theirs[name] for name in names]
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

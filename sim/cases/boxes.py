@@ -94,7 +94,7 @@ def head(
 
 
 def slowest(rng: random.Random) -> Iterator[Case]:
-    """The shipped detector's sizes, with every candidate decoded and compared to the very end."""
+    """A small detector's sizes, with every candidate decoded and compared to the very end."""
     case = rpn(rng, [(20, 20)], 12, values=1, spread=0.04, top_k=512, limit=64, iou=0.99)
     # The first 62 anchors give tiny boxes, and all the rest the whole image.
     deltas = torch.full((20 * 20 * 12, 4), 120, dtype=torch.uint8)

@@ -12,11 +12,11 @@ from torch import nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.ops import MultiScaleRoIAlign
 
 import fpga_rcnn
 from fpga_rcnn.cli import main
 from fpga_rcnn.driver.connection import Connection
-from fpga_rcnn.models.faster_rcnn import NECK_CHANNELS, POOLED_CHANNELS, Pooler
 from tests import models
 
 pytestmark = pytest.mark.tools
@@ -112,20 +112,21 @@ def test_selftest_says_what_failed(warm_port, capsys, monkeypatch):
 def small_detector():
     torch.manual_seed(0)
     backbone = nn.Sequential(
-        nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.Conv2d(8, 8, 2, 2), nn.Conv2d(8, NECK_CHANNELS, 2, 2)
+        nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.Conv2d(8, 8, 2, 2), nn.Conv2d(8, 16, 2, 2)
     )
-    backbone.out_channels = NECK_CHANNELS
+    backbone.out_channels = 16
     model = FasterRCNN(
         backbone,
         min_size=32,
         max_size=32,
         rpn_anchor_generator=AnchorGenerator(((16,),), ((1.0,),)),
         rpn_post_nms_top_n_test=4,
-        box_head=TwoMLPHead(POOLED_CHANNELS * 49, 8),
+        box_roi_pool=MultiScaleRoIAlign(["0"], 7, 1),
+        box_head=TwoMLPHead(16 * 49, 8),
         box_predictor=FastRCNNPredictor(8, 3),
         box_detections_per_img=4,
     )
-    model.rpn.head.conv, model.roi_heads.box_roi_pool = nn.Identity(), Pooler()
+    model.rpn.head.conv = nn.Identity()
     return models.with_statistics(model), list(torch.rand(4, 3, 32, 32))
 
 

@@ -68,20 +68,25 @@ def test_an_interrupted_run_goes_on_and_ends_in_a_model(train, tmp_path, monkeyp
 
 
 def test_a_blend_lies_between_the_start_and_the_trained_model(tmp_path):
-    def weights(blend):
+    def watched(model):
+        layers = model.rpn.head.cls_logits, model.backbone.stages[7][0].conv_pw
+        return [layer.weight.detach().clone() for layer in layers]
+
+    def weights(**blend):
         torch.manual_seed(0)
-        model = mobilenet_faster_rcnn(1)
-        start = model.rpn.head.cls_logits.weight.detach().clone()
-        run = trainer.Trainer(model, [example], Recipe(2, 1, 0.01, 8, 0, blend), Geometry())
-        run.run(tmp_path / f"{blend}", {})
-        return start, run.averaged.rpn.head.cls_logits.weight
+        start = watched(model := mobilenet_faster_rcnn(1))
+        run = trainer.Trainer(model, [example], Recipe(2, 1, 0.01, 7, 0, **blend), Geometry())
+        run.run(tmp_path / "".join([*blend, "run"]), {})
+        return start, watched(run.averaged)
 
     write_picture(tmp_path / "a.png")
     sample = Sample(tmp_path / "a.png", [Annotation("a", (10, 20, 50, 40))], (80, 60))
     example = Example.write(tmp_path / "kept", sample, ["a"], 4)
-    start, trained = weights(0)
-    assert (trained - start).abs().max() > 1e-3
-    torch.testing.assert_close(weights(0.25)[1], 0.25 * start + 0.75 * trained)
+    start, trained = weights()
+    assert all((a - b).abs().max() > 1e-3 for a, b in zip(start, trained, strict=True))
+    mixed = [0.25 * a + 0.75 * b for a, b in zip(start, trained, strict=True)]
+    torch.testing.assert_close(weights(blend=0.25)[1], mixed)
+    torch.testing.assert_close(weights(backbone_blend=0.25)[1], [trained[0], mixed[1]])
 
 
 @pytest.mark.parametrize(
@@ -95,6 +100,7 @@ def test_a_blend_lies_between_the_start_and_the_trained_model(tmp_path):
         (["--size", "5000"], "--size must be"),
         (["--tile", "-1"], "--tile must be"),
         (["--size", "1024", "--board", "ulx3s-25f"], "cannot run --size 1024"),
+        (["--teaching", "3", "--size", "96", "--tile", "48"], "--teaching needs"),
         (["--epochs", "0"], "--epochs must be"),
         (["--blend", "0.5"], "that has all of the data set's classes"),
         (["--split", "val"], "no split 'val'"),

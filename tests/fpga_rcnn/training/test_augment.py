@@ -28,7 +28,7 @@ def views(tmp_path, strength, geometry=WHOLE):
 def test_boxes_follow_their_pixels(tmp_path, geometry):
     source, counts, shapes = views(tmp_path, 0.2, geometry), [], set()
     for index in range(40):
-        pixels, objects = source[index]
+        pixels, objects, _ = source[index]
         counts.append(len(objects))
         white = pixels[..., 1] > 150
         for x1, y1, x2, y2, label in objects.round().int().tolist():
@@ -58,7 +58,7 @@ def test_a_shrunken_view_is_antialiased(tmp_path):
 
 def test_a_view_depends_only_on_its_index(tmp_path):
     source = views(tmp_path, 1.0)
-    pixels, objects = collate([source[index] for index in (5, 6, 5)])
+    pixels, objects, _ = collate([source[index] for index in (5, 6, 5)])
     assert torch.equal(pixels[0], pixels[2]) and not torch.equal(pixels[0], pixels[1])
     assert not objects[:, -1].any()
 
