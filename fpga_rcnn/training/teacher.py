@@ -7,6 +7,7 @@ targets are cut from that description as its pixels are cut from the picture.
 from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -35,7 +36,7 @@ class Teacher:
     def __init__(self) -> None:
         self._device = best_device()
         model = timm.create_model(TEACHER, pretrained=True, dynamic_img_size=True)
-        self._model = model.eval().to(self._device)
+        self._model: Any = model.eval().to(self._device)
 
     @torch.no_grad()
     def features(self, example: Example) -> Tensor:
