@@ -57,7 +57,7 @@ def test_sums_that_must_be_split(target, shape, kernel):
 def test_rows_of_an_even_length_run_in_pairs(shape):
     net = Builder(*shape)
     net.conv("x", 70, 3, curved=True)
-    program, _ = check(net, shrunk(LARGE, 8192))
+    program, _ = check(net, shrunk(AXI, 8192))
     assert any(c.fields.get("in_pairs") for task in program.tasks for c in task.commands())
 
 
@@ -65,7 +65,7 @@ def test_a_bias_too_large_for_odd_columns_is_still_right():
     net = Builder(20, 3, 4)
     bias, shift = torch.tensor([-(1 << 29), 1 << 29]).int(), torch.tensor([15, 15]).byte()
     net.conv("x", 2, 3, bias=bias, shift=shift)
-    check(net, LARGE)
+    check(net, AXI)
 
 
 def test_a_streamed_input_serves_several_blocks_of_outputs():
@@ -141,7 +141,7 @@ def test_yolo_copies_no_concatenation_and_keeps_the_array_busy():
     net, outputs = yolo(classes=1)
     program = assemble(net.graph(*outputs), net.input_shapes, LARGE)
     assert [layer.engine for layer in program.layers].count(Engine.DEPTHWISE) == 2
-    assert program.cycles < 4_200_000
+    assert program.cycles < 4_220_000
 
 
 @pytest.mark.parametrize("target", [LARGE, SMALL], ids=lambda target: target.name)

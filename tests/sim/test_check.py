@@ -28,6 +28,11 @@ def test_each_module_equals_golden(module):
     assert verdict.cases > 0
 
 
+def test_an_array_that_takes_columns_in_pairs_equals_golden():
+    assert TARGETS["axi"].core.winograd
+    assert check("pointwise", TARGETS["axi"]).failure is None
+
+
 def test_a_mismatch_names_the_module_the_element_and_the_seed(monkeypatch, capsys):
     golden = Depthwise.golden
 

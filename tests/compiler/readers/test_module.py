@@ -67,6 +67,7 @@ def last(function):
 
 
 # Each case is a model, its input's sizes, and how many layers are left after fusion.
+torch.manual_seed(3)  # The layers below keep the biases that they are made with.
 SUPPORTED = {
     "norm and relu": (chain(conv(3), nn.BatchNorm2d(4), nn.ReLU6(inplace=True)), MAP, 1),
     "frozen norm": (chain(conv(3, groups=4), FrozenBatchNorm2d(4), nn.Dropout()), MAP, 1),
