@@ -12,7 +12,7 @@ from torch import nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
-from torchvision.ops import MultiScaleRoIAlign
+from torchvision.ops import Conv2dNormActivation, RoIPool
 
 import fpga_rcnn
 from fpga_rcnn.cli import main
@@ -109,24 +109,33 @@ def test_selftest_says_what_failed(warm_port, capsys, monkeypatch):
     assert "the self-test failed: data lines, " in err
 
 
+class ReducingPooler(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.reduce = Conv2dNormActivation(160, 48, 1, activation_layer=nn.ReLU6)
+        self.pool = RoIPool(7, 1 / 16)
+
+    def forward(self, features, boxes, _):
+        return self.pool(self.reduce(features["0"]), boxes)
+
+
 def small_detector():
     torch.manual_seed(0)
     backbone = nn.Sequential(
-        nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.Conv2d(8, 8, 2, 2), nn.Conv2d(8, 16, 2, 2)
+        nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.Conv2d(8, 8, 2, 2), nn.Conv2d(8, 160, 2, 2)
     )
-    backbone.out_channels = 16
+    backbone.out_channels = 160
     model = FasterRCNN(
         backbone,
         min_size=32,
         max_size=32,
         rpn_anchor_generator=AnchorGenerator(((16,),), ((1.0,),)),
         rpn_post_nms_top_n_test=4,
-        box_roi_pool=MultiScaleRoIAlign(["0"], 7, 1),
-        box_head=TwoMLPHead(16 * 49, 8),
+        box_head=TwoMLPHead(48 * 49, 8),
         box_predictor=FastRCNNPredictor(8, 3),
         box_detections_per_img=4,
     )
-    model.rpn.head.conv = nn.Identity()
+    model.rpn.head.conv, model.roi_heads.box_roi_pool = nn.Identity(), ReducingPooler()
     return models.with_statistics(model), list(torch.rand(4, 3, 32, 32))
 
 
