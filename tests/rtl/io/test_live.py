@@ -105,9 +105,10 @@ def test_each_frame_is_scaled_run_and_shown_whole_with_its_own_boxes():
 def test_the_largest_and_a_small_grey_input_and_then_a_host_takes_over(rows, columns, options):
     staging = staged(rows, columns, **options)
     board = stand_in.board(resident=staging.segments, camera=Camera(map(picture, count())))
-    before = board.memory.copy()
     with board.running() as port:
         with Board(port, patience=60).connect() as connection:
+            board.wait(lambda: board.leds.memory_ready)
+            before = board.memory.copy()  # The phase search has made its trial writes by now.
             staging.start(connection)
             board.wait(lambda: board.stops)
             while not (report := connection.report()).results:
