@@ -19,9 +19,9 @@ from rtl.config import Target
 MAX_AVERAGED = 4096
 """Pixels in one global average. A block of so many fits any core's scratchpad but the smallest."""
 MAX_ON_CHIP = 200_000
-"""A larger map would be read back from memory to be averaged, unless it is first made smaller."""
-STAGED_PIXELS = 400
-"""It is made this small, since it takes room on chip until it is whole."""
+"""A larger map would be read back from memory to be averaged, but for its rows' means."""
+LONGEST_SIDE = 1024
+"""Of a map whose rows are averaged one by one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,22 +72,26 @@ def _is_large(shape: Shape) -> bool:
 
 
 def _staged(layer: Layer, graph: FloatGraph) -> Iterator[Layer]:
-    """The mean of a large map is taken from the means of its squares of four."""
+    """A large map's mean comes from its rows' means. A very long map is first halved."""
     shape = graph.shapes[layer.inputs[0]]
-    staged = isinstance(layer, Average) and _is_large(shape)
-    while staged and shape.rows * shape.columns > STAGED_PIXELS:
+    while isinstance(layer, Average) and _is_large(shape):
         channels, rows, columns = shape
-        shape = Shape(channels, -(-rows // 2), -(-columns // 2))
-        gain = shape.rows * shape.columns / (rows * columns)
-        name = f"{layer.name}.{shape.rows}x{shape.columns}"
-        yield Convolution(
-            name=name,
-            inputs=layer.inputs,
-            weight=torch.full((channels, 1, 2, 2), gain),
-            bias=torch.zeros(channels),
-            groups=channels,
-            stride=2,
-            padding=(0, columns % 2, 0, rows % 2),
-        )
-        layer = replace(layer, inputs=(name,))
+        stage: Layer
+        if max(rows, columns) > LONGEST_SIDE:
+            shape = Shape(channels, -(-rows // 2), -(-columns // 2))
+            gain = shape.rows * shape.columns / (rows * columns)
+            stage = Convolution(
+                name=f"{layer.name}.{shape.rows}x{shape.columns}",
+                inputs=layer.inputs,
+                weight=torch.full((channels, 1, 2, 2), gain),
+                bias=torch.zeros(channels),
+                groups=channels,
+                stride=2,
+                padding=(0, columns % 2, 0, rows % 2),
+            )
+        else:
+            stage = replace(layer, name=f"{layer.name}.rows", by_row=True)
+            shape = stage.shape(shape)
+        yield stage
+        layer = replace(layer, inputs=(stage.name,))
     yield layer

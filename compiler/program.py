@@ -10,7 +10,6 @@ import torch
 from compiler.errors import UserError
 from compiler.graph import Graph, Shape
 from compiler.job import Counters, Job, Machine, Segment, Span
-from compiler.lowering.network import Network
 from compiler.schedule.plan import FETCH_AHEAD_BYTES, plan
 from compiler.schedule.timing import TRANSFERS
 from rtl.config import Target
@@ -44,14 +43,12 @@ class Program:
     ) -> None:
         self.target = target
         self.input_shapes = {name: Shape(*input_shapes[name]) for name in graph.inputs}
-        self.network = Network(graph, self.input_shapes, target.core)
+        self._plan = plan(graph, self.input_shapes, target, slots)
+        self.network, weights, constants, addresses, programs, self.tasks = self._plan
         self.pictures = self.network.pictures
         """The inputs that lie in memory as plain pixels."""
         self.outputs = dict(zip(graph.outputs, self.network.outputs, strict=True))
         """For each of the graph's outputs, the value that holds it."""
-        self._plan = plan(self.network, target, slots)
-        self.tasks = self._plan.tasks
-        weights, constants, addresses, programs, _ = self._plan
         self.addresses = addresses[0]
         self.slots = tuple(map(self._slot, addresses, programs))
         self.memory_bytes = programs[-1].address + len(programs[-1].content) + FETCH_AHEAD_BYTES

@@ -143,11 +143,13 @@ class Multiply(Layer):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Average(Layer):
+    by_row: bool = False
+
     def shape(self, *inputs: Shape) -> Shape:
-        return Shape(inputs[0].channels, 1, 1)
+        return Shape(inputs[0].channels, inputs[0].rows if self.by_row else 1, 1)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return inputs[0].mean((1, 2), keepdim=True)
+        return inputs[0].mean(2 if self.by_row else (1, 2), keepdim=True)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -5,23 +5,17 @@ They are grouped convolutions, copies, and whatever the depthwise engine cannot 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 
 import torch
 
 from compiler.errors import UserError
 from compiler.graph import Shape
-from compiler.lowering.finish import fold_output
-from compiler.lowering.layout import Layout, Region, cut, cut_evenly
-from compiler.lowering.pointwise import CHANNEL_WORDS, ConvStep, channel_words
+from compiler.lowering.layout import Layout, Region, cut
+from compiler.lowering.pointwise import ConvStep
 from compiler.lowering.step import Command, Places, Step
 from compiler.lowering.window import MAX_KERNEL, Window
-from compiler.ops.convolution import Conv, Depthwise, GlobalAverage, Kernel
+from compiler.ops.convolution import Conv, Depthwise, Kernel
 from rtl.config import CoreConfig
-from rtl.isa.convolution import POINTWISE
-from rtl.isa.header import Engine
-
-SUMMED_COLUMNS = 32
 
 
 def ungrouped(op: Conv) -> Conv:
@@ -61,6 +55,7 @@ class BandedStep(ConvStep):
     """
 
     knot_words = 0
+    splits_sums = False
 
     def __init__(
         self,
@@ -110,57 +105,3 @@ class BandedStep(ConvStep):
             yield from super().commands(
                 Region(tile.rows, block), places._replace(constants=constants)
             )
-
-
-class DiagonalAverageStep(Step):
-    """Each command adds part of a row to one pixel's sum, taking its columns as source blocks."""
-
-    engine = Engine.POINTWISE
-    any_order = True
-    allows_gaps = True
-
-    def __init__(
-        self, op: GlobalAverage, sources: Sequence[Layout], shape: Shape, core: CoreConfig
-    ) -> None:
-        super().__init__(op, sources, shape, core)
-        self.result = replace(sources[0], rows=1, columns=1)
-        self.block_step = 1
-
-    def needs(self, tile: Region) -> Sequence[Region]:
-        return [Region(range(self.sources[0].rows), tile.blocks)]
-
-    def constants(self) -> bytes:
-        op, source, lanes = self.op, self.sources[0], self.core.lanes
-        weight, shift = op.multiplier(source.shape)
-        shifts = torch.full((1, lanes), shift)
-        bias = torch.full_like(shifts, -op.input_zero * weight * source.rows * source.columns)
-        tile = torch.eye(lanes, dtype=torch.int8) * weight
-        tiles = tile.repeat(1, min(source.columns, SUMMED_COLUMNS), 1)
-        channels = channel_words(fold_output(bias, shifts, op.output_zero), shifts)
-        return channels.numpy().tobytes() + tiles.numpy().tobytes()
-
-    def cycles(self, tile: Region) -> int:
-        source = self.sources[0]
-        return len(tile.blocks) * source.rows * source.columns * 2 * self.core.lanes
-
-    def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        op, source, pixel = self.op, self.sources[0], range(1)
-        pieces = list(
-            product(range(source.rows), cut_evenly(range(source.columns), SUMMED_COLUMNS))
-        )
-        window = Window.single(self.result).fields(places.target, pixel, 0, pixel)["window"]
-        for block, piece in product(tile.blocks, pieces):
-            row, columns = piece
-            first, last = piece == pieces[0], piece == pieces[-1]
-            fields = {
-                "source": places.sources[0].view(row, block, columns.start) | {"block_stride": 1},
-                "target": places.target.view(0, block),
-                "window": window,
-                "weights": places.constants + (0 if first or last else CHANNEL_WORDS),
-                "source_blocks": len(columns),
-                "target_blocks": 1,
-                "first": first,
-                "last": last,
-                "clamp": {"low": op.low, "high": op.high},
-            }
-            yield Command(POINTWISE, fields)

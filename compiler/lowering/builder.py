@@ -8,7 +8,7 @@ import torch
 
 from compiler.errors import UserError
 from compiler.graph import Op, Shape
-from compiler.lowering import boxes, depthwise, heads, moves, pool, table
+from compiler.lowering import averages, boxes, depthwise, heads, moves, pool, table
 from compiler.lowering.banded import BandedStep, grouped_step, ungrouped
 from compiler.lowering.joined import JoinedStep
 from compiler.lowering.layout import Layout, ceil_div
@@ -31,7 +31,7 @@ STEPS: dict[type[Op], Callable[[Any, Sequence[Layout], Shape, CoreConfig], Step]
     Depthwise: depthwise.depthwise_step,
     ChannelScale: depthwise.ScaleStep,
     Product: depthwise.ProductStep,
-    GlobalAverage: depthwise.average_step,
+    GlobalAverage: averages.average_step,
     Upsample: moves.UpsampleStep,
     Interleave: moves.WeaveStep,
     MaxPool: pool.MaxPoolStep,

@@ -7,13 +7,13 @@ from functools import cached_property
 import torch
 
 from compiler.graph import Op, Shape
-from compiler.lowering.banded import DiagonalAverageStep, diagonal_step
+from compiler.lowering.banded import diagonal_step
 from compiler.lowering.finish import Finish
 from compiler.lowering.layout import Layout, Operand, Region, Runs
 from compiler.lowering.step import Command, Places, Step
 from compiler.lowering.sweeps import CHANNEL_WORDS, Sweep, channel_words, uniform_constants
 from compiler.lowering.window import Axis, Window
-from compiler.ops.convolution import Depthwise, GlobalAverage
+from compiler.ops.convolution import Depthwise
 from rtl.config import CoreConfig
 from rtl.isa.convolution import DEPTHWISE
 from rtl.isa.header import Engine
@@ -27,13 +27,6 @@ def depthwise_step(
 ) -> Step:
     fits = Engine.DEPTHWISE in core.engines and Sweep(Window.of(op, sources[0]), core).fits
     return (DepthwiseStep if fits else diagonal_step)(op, sources, shape, core)
-
-
-def average_step(
-    op: GlobalAverage, sources: Sequence[Layout], shape: Shape, core: CoreConfig
-) -> Step:
-    step = AverageStep if Engine.DEPTHWISE in core.engines else DiagonalAverageStep
-    return step(op, sources, shape, core)
 
 
 class ChannelStep(Step):
@@ -144,27 +137,6 @@ class ScaleStep(ChannelStep):
     def _fields(self, tile: Region, places: Places) -> dict[str, object]:
         gate = places.sources[1].address(0, tile.blocks.start)
         return super()._fields(tile, places) | {"weights": gate}
-
-
-class AverageStep(ChannelStep):
-    splits_rows = False
-    uniform = True
-
-    def needs(self, tile: Region) -> Sequence[Region]:
-        return [Region(range(self.sources[0].rows), tile.blocks)]
-
-    def constants(self) -> bytes:
-        return self._uniform(*self.op.multiplier(self.sources[0].shape))
-
-    def cycles(self, tile: Region) -> int:
-        source = self.sources[0]
-        return self.sweep.cycles(source.rows, source.columns, len(tile.blocks))
-
-    def commands(self, tile: Region, places: Places) -> Iterator[Command]:
-        source, block = self.sources[0], tile.blocks.start
-        whole = range(source.rows), block, range(source.columns)
-        fields = {**self.window.fields(places.sources[0], *whole), **self._fields(tile, places)}
-        yield Command(DEPTHWISE, fields | {"target": places.target.view(0, block), "reduce": 1})
 
 
 class ProductStep(Step):

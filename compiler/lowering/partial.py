@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import product
 
-from compiler.lowering.banded import BandedStep
 from compiler.lowering.carrying import SUM_BYTES
 from compiler.lowering.layout import Runs, cut, cut_evenly
 from compiler.lowering.paired import PairedStep
@@ -81,7 +80,7 @@ class Splitter:
         Each reads about ``limit`` words of weights and, if ``streamed``, no more of its input, or a
         few times as much if its sums are ``carried``.
         """
-        if not isinstance(step, ConvStep) or isinstance(step, BandedStep):
+        if not (isinstance(step, ConvStep) and step.splits_sums):
             return [] if streamed else [step]
         window, lanes = step.window, step.core.lanes
         oversize = window.is_oversize

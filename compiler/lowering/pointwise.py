@@ -38,6 +38,8 @@ class ConvStep(Step):
     splits_rows = True
     any_order = True
     allows_gaps = True
+    splits_sums = True
+    """Whether its source blocks and kernel may be shared out among several commands."""
     tiles_together = 1
     """How many of a source block's tiles lie next to each other."""
 

@@ -39,7 +39,7 @@ class Step(ABC):
     """
 
     engine: ClassVar[Engine]
-    splits_rows: ClassVar[bool] = False
+    splits_rows = False
     """Whether a tile may be any range of rows."""
     any_order: ClassVar[bool] = False
     """Whether the inputs' channels may be in any slots. Otherwise they are dense."""

@@ -188,10 +188,16 @@ class GlobalAverage(Requantised):
     """The mean of each channel, times ``gain``: the input's scale over the output's."""
 
     gain: float
+    by_row: bool = False
+    """Whether each row has a mean of its own."""
+
+    def pixels(self, source: Shape) -> int:
+        """In one mean."""
+        return source.columns * (1 if self.by_row else source.rows)
 
     def multiplier(self, source: Shape) -> tuple[int, int]:
         """The weight and the shift that together come nearest to ``gain`` over the pixel count."""
-        pixels = source.rows * source.columns
+        pixels = self.pixels(source)
         ratio = self.gain / pixels
         # Half of the accumulator's range is for the sum, and a large map's weight must leave room.
         most = min(127, (1 << (DEPTHWISE_CHANNEL["bias"].width - 2)) // (256 * pixels))
@@ -203,9 +209,9 @@ class GlobalAverage(Requantised):
 
     def shape(self, *inputs: Shape) -> Shape:
         self.multiplier(inputs[0])
-        return Shape(inputs[0].channels, 1, 1)
+        return Shape(inputs[0].channels, inputs[0].rows if self.by_row else 1, 1)
 
     def golden(self, *inputs: torch.Tensor) -> torch.Tensor:
         weight, shift = self.multiplier(Shape(*inputs[0].shape))
-        sums = (inputs[0].int() - self.input_zero).sum((1, 2), keepdim=True) * weight
-        return self._output(sums, torch.tensor([shift]))
+        sums = (inputs[0].int() - self.input_zero).sum(2 if self.by_row else (1, 2), keepdim=True)
+        return self._output(sums * weight, torch.tensor([shift]))

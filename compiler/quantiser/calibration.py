@@ -105,9 +105,10 @@ def _exact_for_average(
 ) -> Quantisation:
     """The nearest scale that the average's one weight and shift reach with no error."""
     scale, wanted = chosen[layer.inputs[0]].scale, chosen[layer.name]
-    op = GlobalAverage(name=layer.name, inputs=layer.inputs, gain=scale / wanted.scale)
+    gain = scale / wanted.scale
+    op = GlobalAverage(name=layer.name, inputs=layer.inputs, gain=gain, by_row=layer.by_row)
     weight, shift = op.multiplier(source)
-    return replace(wanted, scale=scale * 2**shift / (weight * source.rows * source.columns))
+    return replace(wanted, scale=scale * 2**shift / (weight * op.pixels(source)))
 
 
 def _extremes(survey: Survey, shares: torch.Tensor) -> Range:

@@ -74,7 +74,8 @@ class Conversion:
                     )
                 ]
             case Average():
-                return [GlobalAverage(**names, **zeros, gain=_ratio(source, target))]
+                gain = _ratio(source, target)
+                return [GlobalAverage(**names, **zeros, gain=gain, by_row=layer.by_row)]
             case Multiply(curve=None):
                 gate = self._known[layer.inputs[1]]
                 shift = round(log2((target.scales / source.scales / gate.scales).max()))

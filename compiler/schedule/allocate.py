@@ -7,11 +7,12 @@ from compiler.schedule.tasks import Buffer
 
 
 def pack(buffers: Sequence[Buffer], floor: int = 0, last: Sequence[Buffer] = ()) -> int:
-    """Put each buffer, largest first, at the lowest address that is free for its whole life.
+    """Put each buffer at the lowest address that is free for its whole life.
 
-    The ``last`` come after all the others. Returns the end of the highest.
+    Those that take most room for longest go first, so that they do not split what is left. The
+    ``last`` come after all the others. Returns the end of the highest.
     """
-    buffers = [*sorted(buffers, key=lambda buffer: -buffer.size), *last]
+    buffers = [*sorted(buffers, key=lambda b: b.size * (b.first - b.last - 1)), *last]
     neighbours: dict[Buffer, list[Buffer]] = {buffer: [] for buffer in buffers}
     live: list[Buffer] = []
     for buffer in sorted(buffers, key=lambda buffer: buffer.first):

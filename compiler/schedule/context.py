@@ -42,7 +42,7 @@ def _least_tile(step: Step) -> Region:
 
 class Context:
     def __init__(self, network: Network, target: Target) -> None:
-        self.network = network
+        self.network, self.target = network, target
         self.port = Port(target)
         self.capacity = target.core.scratchpad_words
         self.chunk = self.capacity // CHUNKS

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from compiler.schedule.allocate import beside, fill_gaps, pack, place_constants
-from compiler.schedule.context import Context
 from compiler.schedule.partition import Partitioner
 from compiler.schedule.route import Choice
 from compiler.schedule.tasks import Buffer
 from compiler.schedule.unroll import DoesNotFitError, Unroller
 
 
-def fit(context: Context) -> Unroller:
-    partitioner = Partitioner(context)
+def fit(partitioner: Partitioner) -> Unroller:
+    context = partitioner.context
     while True:
-        choices = partitioner.best()
+        choices = partitioner.best
         try:
             unrolled = Unroller(context, choices)
             _place(unrolled, choices, context.capacity)

@@ -3,7 +3,9 @@
 This is a shortest path. A node is a position in the steps with the set of values on chip there.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
 from math import inf
 
@@ -23,7 +25,7 @@ EMPTY = frozenset[str](), False
 
 class Partitioner:
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self.context = context
         self._network = context.network
         self._options: dict[range, list[Option]] = {}
         self._pricer = Pricer(context)
@@ -32,29 +34,37 @@ class Partitioner:
     def reject(self, choice: Choice) -> None:
         """Note that a choice did not fit after all."""
         self._budgets[_identity(choice)] = choice.words - 1
+        del self.best
 
+    @cached_property
     def best(self) -> list[Choice]:
-        steps = self._network.steps
-        routes: list[Ends] = [{} for _ in range(len(steps) + 1)]
-        routes[0][EMPTY] = Route()
-        for start, step in enumerate(steps):
-            ranked = sorted(routes[start].items(), key=lambda item: item[1].rank)
-            # The route with nothing on chip is the one that can always go on.
-            ranked = [r for n, r in enumerate(ranked) if n < ROUTES_PER_POSITION or r[0] == EMPTY]
-            for span in self._spans(start):
-                for (kept, _), route in ranked:
-                    self._extend(route, kept, span, routes[span.stop])
-            if not any(routes[start + 1 :]):
-                raise UserError(f"{step.name}: too large for this board's on-chip memory")
-        choices, end = [], routes[-1][EMPTY]
+        choices, end = [], self._ends(range(len(self._network.steps)))[EMPTY]
         while end.choice and end.before:
             choices.append(end.choice)
             end = end.before
         return choices[::-1]
 
+    def price(self, steps: range) -> float:
+        """The cycles of only these steps, begun with nothing on chip."""
+        return min((route.rank for route in self._ends(steps).values()), default=inf)
+
+    def _ends(self, steps: range) -> Ends:
+        routes: defaultdict[int, Ends] = defaultdict(dict, {steps.start: {EMPTY: Route()}})
+        for start in steps:
+            ranked = sorted(routes.pop(start, {}).items(), key=lambda item: item[1].rank)
+            # The route with nothing on chip is the one that can always go on.
+            ranked = [r for n, r in enumerate(ranked) if n < ROUTES_PER_POSITION or r[0] == EMPTY]
+            for span in self._spans(start):
+                for (kept, _), route in ranked:
+                    self._extend(route, kept, span, routes[span.stop])
+            if not any(routes.values()):
+                name = self._network.steps[start].name
+                raise UserError(f"{name}: too large for this board's on-chip memory")
+        return routes[steps.stop]
+
     def _spans(self, start: int) -> Iterator[range]:
         """Groups are parts of one chain, or whole chains."""
-        context = self._context
+        context = self.context
         follows, taps, folds = ([*x, False] for x in (context.follows, context.taps, context.folds))
         crossed = False
         for stop in range(start + 1, min(start + LONGEST_GROUP, len(follows) - 1) + 1):
@@ -76,7 +86,7 @@ class Partitioner:
 
     def _has_options(self, span: range, several_chains: bool) -> bool:
         if span not in self._options:
-            self._options[span] = options_of(self._context, span, several_chains=several_chains)
+            self._options[span] = options_of(self.context, span, several_chains=several_chains)
         return bool(self._options[span])
 
     def _extend(self, route: Route, kept: frozenset[str], span: range, ends: Ends) -> None:
@@ -88,7 +98,7 @@ class Partitioner:
         later = {n: next((i for i in readers[n] if i >= span.stop), 0) for n in names}
         live = sorted((name for name in later if later[name]), key=lambda n: (later[n], n))
         # A large value that is needed soon must not shut out the smaller ones behind it.
-        small = [name for name in live if self._context.whole_words[name] < group.room // 2]
+        small = [name for name in live if self.context.whole_words[name] < group.room // 2]
         for onward in dict.fromkeys((*self._worth_keeping(live), *self._worth_keeping(small))):
             for keeping in self._pricer.keepings(route, group, kept, onward):
                 key = onward, keeping.parks
@@ -102,7 +112,7 @@ class Partitioner:
 
     def _worth_keeping(self, live: Sequence[str]) -> Iterator[frozenset[str]]:
         """Sets of the values that are needed soonest. Past a few, only those far apart."""
-        context, tried = self._context, 0
+        context, tried = self.context, 0
         totals = accumulate((context.whole_words[name] for name in live), initial=0)
         for count, words in enumerate(totals):
             if words > context.capacity:

@@ -1,10 +1,11 @@
 """The scheduler's passes, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
 from compiler.errors import UserError
+from compiler.graph import Graph, Shape
 from compiler.job import Segment
 from compiler.lowering.network import Network
 from compiler.ops.convolution import Kernel
@@ -13,6 +14,8 @@ from compiler.schedule.context import Context
 from compiler.schedule.emit import emit, encode_commands
 from compiler.schedule.fit import fit
 from compiler.schedule.hazards import find_hazards
+from compiler.schedule.partition import Partitioner
+from compiler.schedule.repeats import with_repeats
 from compiler.schedule.tasks import Task
 from compiler.schedule.timeline import play
 from compiler.schedule.timing import TRANSFERS
@@ -27,6 +30,7 @@ FETCH_AHEAD_BYTES = 512
 class Plan(NamedTuple):
     """External memory holds weights, other constants, spilled values, slots and their code."""
 
+    network: Network
     weights: bytes
     """The same at every input size."""
     constants: bytes
@@ -37,19 +41,21 @@ class Plan(NamedTuple):
     tasks: Sequence[Task]
 
 
-def plan(network: Network, target: Target, slots: int) -> Plan:
-    lanes = target.core.lanes
+def plan(graph: Graph, shapes: Mapping[str, Shape], target: Target, slots: int) -> Plan:
+    network, lanes = Network(graph, shapes, target.core), target.core.lanes
     steps = sorted(network.steps, key=lambda step: not isinstance(step.op, Kernel))
     sizes = {name: _in_bursts(size) for name, size in network.ends.items()}
     constant_words = sum(step.constant_words for step in steps)
     _check_size(network, target, constant_words * lanes + slots * sum(sizes.values()))
 
-    context = Context(network, target)
-    unrolled = fit(context)
+    partitioner, originals = with_repeats(graph, shapes, Partitioner(Context(network, target)))
+    context, unrolled = partitioner.context, fit(partitioner)
     tasks, address = unrolled.tasks, 0
     for step in steps:
         unrolled.constants[step.name].address = address
         address += step.constant_words
+    for name, original in originals.items():
+        unrolled.constants[name].address = unrolled.constants[original].address
     stored, own = unrolled.traffic.stored, unrolled.traffic.own_constants
     for buffer in own.values():
         buffer.address, address = address, address + buffer.words
@@ -79,9 +85,8 @@ def plan(network: Network, target: Target, slots: int) -> Plan:
     for step in steps:
         image = step.constants().ljust(step.constant_words * lanes, b"\0")
         images[isinstance(step.op, Kernel)].append(image)
-    return Plan(
-        b"".join(images[True]), b"".join([*images[False], *own]), addresses, programs, tasks
-    )
+    weights, constants = b"".join(images[True]), b"".join([*images[False], *own])
+    return Plan(context.network, weights, constants, addresses, programs, tasks)
 
 
 def _in_bursts(size: int) -> int:

@@ -18,6 +18,8 @@ TRAFFIC_WORTH = 0.05
 """Hidden traffic is not quite free."""
 DEBT_WORTH = 0.6
 """How much of the time to load a spilled value again is not hidden, on average."""
+EVICTION_WORTH = 0.5
+"""Likewise of storing parked rows after all, which the group that made them will really do."""
 
 
 class Choice(NamedTuple):
@@ -33,6 +35,11 @@ class Choice(NamedTuple):
     @property
     def group(self) -> Group:
         return self.option.group
+
+    @property
+    def loaded(self) -> set[str]:
+        """The values that it does not find on chip."""
+        return set(self.group.entering) - (self.kept - self.fetched)
 
 
 class Route(NamedTuple):
@@ -125,7 +132,8 @@ class Pricer:
         cycles += min(compute, traffic if cramped else moved) / cost.stages
         room = (free + (0 if resident else cost.chunk_words / 2)) * word_cycles
         lead = min(route.lead - early + cycles - traffic, room, self._useful_leads[group.span.stop])
-        cycles += TRAFFIC_WORTH * (traffic + early + copied / 2) + parking.evicted * word_cycles
+        cycles += TRAFFIC_WORTH * (traffic + early + copied / 2)
+        cycles += EVICTION_WORTH * parking.evicted * word_cycles
         total = route.cycles + cycles
         debt = keeping.debt - DEBT_WORTH * word_cycles * sum(parking.after.values())
         choice = Choice(option, held, keeping.fetched, words, parking.during)

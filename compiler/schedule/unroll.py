@@ -40,7 +40,7 @@ class Unroller:
             step.name: Buffer(step.constant_words, external=True, constant=True)
             for step in context.network.steps
         }
-        loaded = [n for c in choices for n in c.group.entering if n not in c.kept - c.fetched]
+        loaded = [name for choice in choices for name in sorted(choice.loaded)]
         parked = {name: words for choice in choices for name, words in choice.parked.items()}
         self.traffic = Traffic(context, self.tasks, loaded, parked)
         self._chip: dict[str, Holding] = {}

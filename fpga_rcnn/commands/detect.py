@@ -3,7 +3,7 @@
 import argparse
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     done = 0
     try:
         with interruptible(), progress:
-            for is_done in _detect_all(detector, paths, args, out, labels):
+            for is_done in _detect_all(detector, paths, args, out, labels, progress.update):
                 done += is_done
                 progress.update()
     finally:
@@ -117,6 +117,7 @@ def _detect_all(
     args: argparse.Namespace,
     out: Path | None,
     labels: LabelWriter | None,
+    skip: Callable[[], object],
 ) -> Iterator[bool]:
     """Whether each source went well. A picture that cannot be read is reported and left out."""
     waiting: deque[tuple[Path, Image.Image]] = deque()
@@ -127,6 +128,7 @@ def _detect_all(
                 waiting.append((path, read_image(path)))
             except UserError as error:
                 tqdm.write(f"error: {error}", sys.stderr)
+                skip()
             else:
                 yield waiting[-1][1]
 

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 import torch
@@ -73,6 +74,9 @@ def _averages_and_scales(rng: random.Random) -> Iterator[Case]:
     for rows, columns in ((1, 1), (7, 7), (13, 30)):
         average = GlobalAverage(name="y", inputs=("x",), gain=2.7, input_zero=120, output_zero=99)
         yield Case.of(f"average of {rows}x{columns}", average, x=pixels(37, rows, columns))
+    for rows, columns in ((1, 1), (21, 70)):
+        by_row = replace(average, by_row=True)
+        yield Case.of(f"row means of {rows}x{columns}", by_row, x=pixels(20, rows, columns))
     gated = ChannelScale(name="y", inputs=("x", "g"), shift=7, input_zero=77, **random_clamp(rng))
     yield Case.of("channel scale", gated, x=pixels(40, 5, 9), g=pixels(40, 1, 1) // 2)
     for shape in ((5, 1, 1), (40, 5, 9)):

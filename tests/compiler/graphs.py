@@ -60,11 +60,11 @@ class Builder:
         residual = [source] if stride == 1 and channels == self.shapes[source].channels else []
         return self.conv(self.depthwise(expanded, kernel, stride=stride), channels, 1, *residual)
 
-    def average(self, source):
-        return self.add(GlobalAverage, source, gain=1.0, input_zero=125, output_zero=130)
+    def average(self, source, **fields):
+        return self.add(GlobalAverage, source, gain=1.0, input_zero=125, output_zero=130, **fields)
 
-    def excite(self, source, hidden=0):
-        mean = self.average(source)
+    def excite(self, source, hidden=0, by_rows=False):
+        mean = self.average(self.average(source, by_row=True) if by_rows else source)
         gate = self.conv(
             self.conv(mean, hidden) if hidden else mean, self.shapes[source].channels, high=127
         )
@@ -172,7 +172,7 @@ def gated_graph(seed):
         channels, stride, curved = rng.randint(40, 200), rng.choice((1, 1, 2)), rng.random() < 0.5
         wide = net.conv(x, channels, curved=curved)
         wide = net.depthwise(wide, rng.choice((3, 5)), stride=stride, curved=curved)
-        wide = net.excite(wide, rng.choice((0, 20, 50)))
+        wide = net.excite(wide, rng.choice((0, 20, 50)), by_rows=seed % 3 == 1)
         x = net.conv(wide, net.shapes[x].channels, 1, *[x] * (stride == 1))
     return net, (x, *rng.sample([op.name for op in net.ops[:-1]], rng.randrange(2)))
 

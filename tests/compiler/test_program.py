@@ -110,6 +110,24 @@ def test_part_of_a_map_too_large_for_the_chip_stays_on_it(machine):
     assert moved_words(program) < 2 * 256 + 1.4 * 18 * 256
 
 
+def test_a_gated_map_that_is_cheap_to_make_is_made_twice_from_the_same_weights(machine):
+    net = Builder(16, 48, 48)
+    net.conv(net.excite(net.depthwise(net.conv("x", 96, curved=True)), by_rows=True), 16)
+    program, _ = check(net, shrunk(LARGE, 4096), machine=machine)
+    assert moved_words(program) <= 3 * 48 * 48
+    small = assemble(net.graph(), {"x": (16, 4, 4)}, LARGE)
+    assert len(program.layers) == len(small.layers) + 2
+    assert program.resident[0] == small.resident[0]
+
+
+@pytest.mark.parametrize("target", [LARGE, SMALL], ids=lambda target: target.name)
+@pytest.mark.parametrize("shape", [(20, 600, 3), (9, 40, 70)], ids=str)
+def test_each_row_is_averaged_band_by_band(target, shape):
+    net = Builder(*shape)
+    net.average(net.conv("x", 24), by_row=True)
+    check(net, shrunk(target, 2048))
+
+
 def test_a_sum_takes_the_place_of_its_residual(machine):
     net = Builder(16, 16, 16)
     x = net.conv("x", 160)

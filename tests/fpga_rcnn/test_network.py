@@ -218,10 +218,11 @@ def test_a_model_with_a_memory_is_refused():
         )
 
 
-def test_a_map_too_large_to_average_at_once():
+@pytest.mark.parametrize("size", [(301, 250), (1, 9001), (5001, 3)], ids=str)
+def test_a_map_too_large_to_average_at_once(size):
     torch.manual_seed(0)
-    model, x = nn.AdaptiveAvgPool2d(1), torch.rand(3, 2, 301, 250) * torch.rand(3, 2, 1, 1)
-    found = fpga_rcnn.compile(model, x, "ulx3s-45f").run(x, "golden").output
+    model, x = nn.AdaptiveAvgPool2d(1), torch.rand(3, 2, *size) * torch.rand(3, 2, 1, 1)
+    found = fpga_rcnn.compile(model, x, "ulx3s-45f").run(x, "rtl").output
     torch.testing.assert_close(found, model(x), rtol=0, atol=0.006)
 
 
