@@ -133,8 +133,7 @@ def place_and_route(board: BoardDefinition, synthesised: Path) -> Path:
         "nextpnr-ecp5",
         *chip_options(board),
         *("--json", PLACED, "--no-pack", "--textcfg", "top.config"),
-        # Late paths are routed again, which costs nothing when there are none.
-        *("--tmg-ripup", "--report", closure.TIMING, "--timing-allow-fail"),
+        *("--report", closure.TIMING, "--timing-allow-fail"),
         doing="routing",
     )
     for large in NETLIST, PACKED, PLACED:

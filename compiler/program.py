@@ -54,7 +54,7 @@ class Program:
         self.memory_bytes = programs[-1].address + len(programs[-1].content) + FETCH_AHEAD_BYTES
         segments = Segment(0, weights), Segment(len(weights), constants), *programs
         self.resident = tuple(segment for segment in segments if segment.content)
-        """The weights come first, and are the same bytes at every input size."""
+        """The weights come first, so that they keep their addresses at every input size."""
 
     def _slot(self, addresses: Mapping[str, int], code: Segment) -> Slot:
         network = self.network

@@ -79,10 +79,9 @@ LARGE = CoreConfig(
     scratchpad_banks=4,
     pointwise_dsps=136,
     depthwise_dsps=16,
+    winograd=True,
 )
-WIDE = replace(
-    LARGE, scratchpad_bytes=448 * 1024, depthwise_taps=5, depthwise_curve_units=8, winograd=True
-)
+WIDE = replace(LARGE, scratchpad_bytes=448 * 1024, depthwise_taps=5, depthwise_curve_units=8)
 """For a Zynq-7020, which has logic and block RAM to spare."""
 MEDIUM = CoreConfig(
     lanes=8,

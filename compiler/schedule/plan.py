@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 
     network: Network
     weights: bytes
-    """The same at every input size."""
+    """The same at every input size, but for layers that run in pairs at only some."""
     constants: bytes
     addresses: list[dict[str, int]]
     """For each slot, the byte address of each input and output."""

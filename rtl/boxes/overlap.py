@@ -47,7 +47,7 @@ class Overlap(wiring.Component):
         measuring, comparing = delay(m, self.measure), delay(m, self.other_valid)
 
         def edge(outer: Value, inner: Value, own: Value, other: Value) -> Value:
-            take_own = measuring | comparing & delay(m, inner > outer)
+            take_own = measuring | comparing & delay(m, (outer - inner)[-1])
             return delay(m, Mux(take_own, own, other))
 
         def extent(axis: str) -> Value:

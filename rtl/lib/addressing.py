@@ -128,5 +128,5 @@ def _sum(a: Value, b: Value) -> Value:
 
 def _locate(pipe: Pipeline, view: data.View, line: Value, column: Value) -> Value:
     (address,) = pipe.stage(_sum(line, column))
-    address, wraps = pipe.stage(address, address >= view.ring_end)
-    return address - Mux(wraps, view.ring_size, 0)
+    wrapped = (address - view.ring_size)[:ADDRESS_BITS]
+    return Mux(*pipe.stage(address >= view.ring_end, wrapped, address))

@@ -8,10 +8,14 @@ DSP_BITS = 18
 
 
 def dsp_product(m: Module, a: Value, b: Value) -> Value:
-    """``a * b`` two cycles later. Yosys would leave the block's own registers unused."""
+    """``a * b`` two cycles later. Yosys would leave the block's own registers unused.
+
+    Operands take the highest inputs, since zeros below them need no wires and a copied sign does.
+    """
+    spare_a, spare_b = (DSP_BITS - len(x) - (not x.shape().signed) for x in (a, b))
     wide_a, wide_b = Signal(signed(DSP_BITS)), Signal(signed(DSP_BITS))
     product = Signal(signed(2 * DSP_BITS))
-    m.d.comb += [wide_a.eq(a), wide_b.eq(b)]
+    m.d.comb += [wide_a.eq(a.shift_left(spare_a)), wide_b.eq(b.shift_left(spare_b))]
     m.submodules.dsp = Instance(
         "MULT18X18D",
         *(("p", f"REG_{name}_CLK", "CLK0") for name in ("INPUTA", "INPUTB", "OUTPUT")),
@@ -22,7 +26,7 @@ def dsp_product(m: Module, a: Value, b: Value) -> Value:
         *(("i", name, Const(0)) for name in ("RST0", "SOURCEA", "SOURCEB")),
         i_CLK0=ClockSignal(),
     )
-    return product
+    return product.shift_right(spare_a + spare_b)
 
 
 def gated_sum(m: Module, x: Value, use_x: Value, y: Value, use_y: Value, *, less: bool) -> Value:

@@ -73,15 +73,12 @@ class PixelMixer(wiring.Component):
         return m
 
 
-def mix_weights(m: Module, platform: Any, taps: list[Value], inner: Value) -> tuple[Value, Value]:
+def mix_weights(taps: list[Value], inner: Value) -> tuple[Value, Value]:
     """One lane's weights for even and for odd pixels, from its ``g0``, ``g2`` and ``g1``."""
     g0, g2, g1 = taps
-    nothing = Value.cast(0)
-    even = chosen_sum(m, platform, g0, inner, g2, nothing, bits=9)
-    odd = chosen_sum(m, platform, g2, inner, g0, nothing, bits=9)
-    # Inverting before and after an addition makes it a subtraction.
-    even = ~chosen_sum(m, platform, ~even, inner, g1, nothing, bits=10)
-    return even, chosen_sum(m, platform, odd, inner, g1, nothing, bits=10)
+    # Every lane shares ``inner``, which so comes late: it must not go through an adder.
+    outer = g0 + g2
+    return Mux(inner, outer - g1, g0), Mux(inner, outer + g1, g2)
 
 
 def butterfly(m: Module, platform: Any, product: Value, closes: Value, opened: Value) -> Value:

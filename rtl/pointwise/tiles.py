@@ -86,7 +86,7 @@ class TileBuffer(wiring.Component):
         held = output.o.payload
         for lane in range(lanes):
             sets = [tap[lane] for tap in held.taps]
-            mixed = mix_weights(m, platform, sets, held.inner) if self._winograd else sets
+            mixed = mix_weights(sets, held.inner) if self._winograd else sets
             for weights, weight in zip(self.weights, mixed, strict=True):
                 m.d.comb += weights[lane].eq(delay(m, weight))
         return m

@@ -17,7 +17,7 @@ BREAKS = {
     "pointwise": ("rtl/pointwise/column.py", "weights[n ^ 1]", "weights[n]"),
     "anchors": ("rtl/anchors.py", "centre + half", "centre + half + 1"),
     "roi_pool": ("rtl/pool/cutter.py", ">> 1, -parts))", ">> 1, -parts + 1))"),
-    "nms": ("rtl/boxes/overlap.py", "inner > outer", "inner < outer"),
+    "nms": ("rtl/boxes/overlap.py", "outer - inner", "inner - outer"),
 }
 
 
@@ -28,9 +28,9 @@ def test_each_module_equals_golden(module):
     assert verdict.cases > 0
 
 
-def test_an_array_that_takes_columns_in_pairs_equals_golden():
-    assert TARGETS["axi"].core.winograd
-    assert check("pointwise", TARGETS["axi"]).failure is None
+def test_an_array_that_takes_no_columns_in_pairs_equals_golden():
+    assert not TARGETS["ulx3s-45f"].core.winograd
+    assert check("pointwise", TARGETS["ulx3s-45f"]).failure is None
 
 
 def test_a_mismatch_names_the_module_the_element_and_the_seed(monkeypatch, capsys):

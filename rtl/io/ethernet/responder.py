@@ -58,7 +58,9 @@ class Responder(wiring.Component):
         m = Module()
         m.submodules.ip_sum = ip_sum = p.OnesSum()
         m.submodules.ping_sum = ping_sum = p.OnesSum()
-        i, draft, position, send = self.i, self.draft, self.draft.length, Sender(m, self.request)
+        i, draft, send = self.i, self.draft, Sender(m, self.request)
+        position = Signal.like(draft.length)
+        m.d.sync += draft.length.eq(position)  # A copy, since the outbox lies far away.
         arp, udp, count = Signal(), Signal(), Signal(range(TOKEN_BYTES))
         kinds = {"any": 1, "arp": arp, "ip": ~arp, "ping": ~arp & ~udp, "udp": udp}
         place, changed, new = self._look_up(m, position, kinds)
@@ -72,7 +74,7 @@ class Responder(wiring.Component):
                 [p.HEADERS_END - 1],
             )
         )
-        patch_place, patch = self._patches(m, count[:3], udp, ip_sum, ping_sum)
+        patch_place, patch = self._patches(m, position, count[:3], udp, ip_sum, ping_sum)
         pulses = draft.write, draft.finished, ip_sum.add, ping_sum.add
         m.d.sync += [pulse.eq(0) for pulse in pulses]
         m.d.comb += [total.clear.eq(draft.sent) for total in (ip_sum, ping_sum)]
@@ -154,10 +156,15 @@ class Responder(wiring.Component):
         return place, changed, new
 
     def _patches(
-        self, m: Module, step: Value, udp: Value, ip_sum: p.OnesSum, ping_sum: p.OnesSum
+        self,
+        m: Module,
+        length: Value,
+        step: Value,
+        udp: Value,
+        ip_sum: p.OnesSum,
+        ping_sum: p.OnesSum,
     ) -> tuple[Value, Value]:
         """The place and byte of each of 8 last writes. The middle ones finish the sums' carries."""
-        length = self.draft.length
         ip, datagram = (
             delay(m, (length - start)[: len(length)]) for start in (p.PAYLOAD, p.IP_END)
         )

@@ -121,7 +121,7 @@ class Commands(wiring.Component):
             """A state that sends ``length`` bytes, going round ``value`` as often as that takes."""
             places = (len(value) // 8 - 1).bit_length()
             with m.State(name):
-                m.d.sync += recited.eq(value.word_select(index[:places], 8))
+                m.d.sync += recited.eq(delay(m, value.word_select(index[:places], 8)))
                 m.d.sync += last.eq(index == length - 1)
                 with m.If(send.room & settled):
                     send(recited)
