@@ -8,6 +8,7 @@ from compiler.errors import UserError
 from compiler.graph import Graph, Shape
 from compiler.job import Segment
 from compiler.lowering.network import Network
+from compiler.lowering.step import Step
 from compiler.ops.convolution import Kernel
 from compiler.schedule.allocate import pack
 from compiler.schedule.context import Context
@@ -16,7 +17,7 @@ from compiler.schedule.fit import fit
 from compiler.schedule.hazards import find_hazards
 from compiler.schedule.partition import Partitioner
 from compiler.schedule.repeats import with_repeats
-from compiler.schedule.tasks import Task
+from compiler.schedule.tasks import Buffer, Task
 from compiler.schedule.timeline import play
 from compiler.schedule.timing import TRANSFERS
 from rtl.config import Target
@@ -43,19 +44,18 @@ class Plan(NamedTuple):
 
 def plan(graph: Graph, shapes: Mapping[str, Shape], target: Target, slots: int) -> Plan:
     network, lanes = Network(graph, shapes, target.core), target.core.lanes
-    steps = sorted(network.steps, key=lambda step: not isinstance(step.op, Kernel))
     sizes = {name: _in_bursts(size) for name, size in network.ends.items()}
-    constant_words = sum(step.constant_words for step in steps)
+    constant_words = sum(step.constant_words for step in network.steps)
     _check_size(network, target, constant_words * lanes + slots * sum(sizes.values()))
 
-    partitioner, originals = with_repeats(graph, shapes, Partitioner(Context(network, target)))
+    partitioner = with_repeats(graph, shapes, Partitioner(Context(network, target)))
     context, unrolled = partitioner.context, fit(partitioner)
-    tasks, address = unrolled.tasks, 0
-    for step in steps:
-        unrolled.constants[step.name].address = address
-        address += step.constant_words
-    for name, original in originals.items():
-        unrolled.constants[name].address = unrolled.constants[original].address
+    network, tasks = context.network, unrolled.tasks
+    kernels = [step for step in network.steps if isinstance(step.op, Kernel)]
+    others = [step for step in network.steps if not isinstance(step.op, Kernel)]
+    weights = _lay_out(kernels, unrolled.constants, 0)
+    constants = _lay_out(others, unrolled.constants, len(weights) // lanes)
+    address = (len(weights) + len(constants)) // lanes
     stored, own = unrolled.traffic.stored, unrolled.traffic.own_constants
     for buffer in own.values():
         buffer.address, address = address, address + buffer.words
@@ -81,12 +81,18 @@ def plan(graph: Graph, shapes: Mapping[str, Shape], target: Target, slots: int) 
         top += _in_bursts(len(code))
     _check_size(network, target, top + FETCH_AHEAD_BYTES)
 
-    images: dict[bool, list[bytes]] = {True: [], False: []}
+    return Plan(network, weights, constants + b"".join(own), addresses, programs, tasks)
+
+
+def _lay_out(steps: Sequence[Step], buffers: Mapping[str, Buffer], address: int) -> bytes:
+    """Give the steps' constants addresses from this one on. Equal ones are stored once."""
+    images: dict[bytes, int] = {}
     for step in steps:
-        image = step.constants().ljust(step.constant_words * lanes, b"\0")
-        images[isinstance(step.op, Kernel)].append(image)
-    weights, constants = b"".join(images[True]), b"".join([*images[False], *own])
-    return Plan(context.network, weights, constants, addresses, programs, tasks)
+        image = step.constants().ljust(step.constant_words * step.core.lanes, b"\0")
+        if image not in images:
+            images[image], address = address, address + step.constant_words
+        buffers[step.name].address = images[image]
+    return b"".join(images)
 
 
 def _in_bursts(size: int) -> int:

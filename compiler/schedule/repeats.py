@@ -25,14 +25,12 @@ class Repeat(NamedTuple):
     scale: Op
 
 
-def again(name: str) -> str:
+def _again(name: str) -> str:
     return f"{name} (again)"
 
 
-def with_repeats(
-    graph: Graph, shapes: Mapping[str, Shape], plain: Partitioner
-) -> tuple[Partitioner, dict[str, str]]:
-    """A partitioner for the graph with the repeats that pay, and the step that each one repeats."""
+def with_repeats(graph: Graph, shapes: Mapping[str, Shape], plain: Partitioner) -> Partitioner:
+    """A partitioner for the graph with the repeats that pay."""
 
     def partitioner(repeats: Collection[Repeat]) -> Partitioner:
         network = Network(_repeating(graph, repeats), shapes, plain.context.target.core)
@@ -49,8 +47,7 @@ def with_repeats(
         # Neighbours were priced without each other, and both would want the same idle engines.
         if not any(_place(one.kernel, plain) in _around(repeat, plain) for one in chosen):
             chosen.append(repeat)
-    originals = {again(op.name): op.name for repeat in chosen for op in repeat[:2]}
-    return partitioner(chosen) if chosen else plain, originals
+    return partitioner(chosen) if chosen else plain
 
 
 def _candidates(graph: Graph, plain: Partitioner) -> Iterator[Repeat]:
@@ -75,9 +72,9 @@ def _candidates(graph: Graph, plain: Partitioner) -> Iterator[Repeat]:
 def _repeating(graph: Graph, repeats: Collection[Repeat]) -> Graph:
     instead = {
         scale: (
-            replace(expansion, name=again(expansion.name)),
-            replace(kernel, name=again(kernel.name), inputs=(again(expansion.name),)),
-            replace(scale, inputs=(again(kernel.name), *scale.inputs[1:])),
+            replace(expansion, name=_again(expansion.name)),
+            replace(kernel, name=_again(kernel.name), inputs=(_again(expansion.name),)),
+            replace(scale, inputs=(_again(kernel.name), *scale.inputs[1:])),
         )
         for expansion, kernel, scale in repeats
     }
