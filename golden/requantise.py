@@ -32,10 +32,11 @@ def activate(
     """
     shift = shift.int().view(-1, 1, 1)
     steps = ((sums + (1 << shift >> 1)) >> shift).clamp_(-REACH, REACH - 1)
-    everywhere = torch.arange(-REACH, REACH)
-    half = (len(knots) - 1) * SEGMENT // 2
-    place = everywhere.clamp(-half, half - 1) + half
-    left, right = knots[place // SEGMENT].long(), knots[place // SEGMENT + 1].long()
-    results = left + ((right - left) * (place % SEGMENT) + SEGMENT // 2) // SEGMENT
-    results += everywhere.clamp(min=0) * rectify
-    return results.int().index_select(0, (steps + REACH).flatten()).view(sums.shape)
+    left, rise = knots[:-1, None].int(), knots.int().diff()[:, None]
+    along = torch.arange(SEGMENT, dtype=torch.int32)
+    curve = (left + (rise * along + SEGMENT // 2) // SEGMENT).flatten()
+    flat = REACH - len(curve) // 2
+    results = torch.cat([curve[:1].expand(flat), curve, curve[-1:].expand(flat)])
+    if rectify:
+        results[REACH:] += torch.arange(REACH, dtype=torch.int32)
+    return results.index_select(0, steps.add_(REACH).flatten()).view(sums.shape)
