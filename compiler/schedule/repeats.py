@@ -6,15 +6,15 @@ Squeeze-and-excite reads its map once for the mean, and again when the gate is k
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from compiler.graph import Graph, Op, Shape
 from compiler.lowering.network import Network
 from compiler.ops.convolution import ChannelScale, Kernel
 from compiler.schedule.context import Context
-from compiler.schedule.partition import Partitioner
+from compiler.schedule.partition import LONGEST_GROUP, Partitioner
 
-MARGIN = 12
+MARGIN = LONGEST_GROUP
 """The steps on each side of a repeat whose groups it may change."""
 LEAST_GAIN = 0.01
 
@@ -56,17 +56,25 @@ def _candidates(graph: Graph, plain: Partitioner) -> Iterator[Repeat]:
     steps = {step.name: step for step in context.network.steps}
     spilled = {name for choice in plain.best for name in choice.loaded}
     for scale in graph.ops:
-        if not (isinstance(scale, ChannelScale) and (kernel := ops.get(scale.inputs[0]))):
+        if not isinstance(scale, ChannelScale) or scale.inputs[0] not in spilled:
             continue
-        repeat = Repeat(ops.get(kernel.inputs[0], scale), kernel, scale)
-        simple = all(isinstance(op, Kernel) and len(op.inputs) == 1 for op in repeat[:2])
-        if not (simple and all(op.name in steps for op in repeat) and kernel.name in spilled):
+        kernel = ops.get(scale.inputs[0])
+        expansion = ops.get(kernel.inputs[0]) if kernel else None
+        if not (_is_plain(kernel) and _is_plain(expansion)):
+            continue
+        repeat = Repeat(expansion, kernel, scale)
+        if not all(op.name in steps for op in repeat):
             continue
         busy = Counter[int]()
-        for step in steps[repeat.expansion.name], steps[kernel.name]:
+        for step in steps[expansion.name], steps[kernel.name]:
             busy[step.engine] += step.cycles(step.result.whole)
         if max(busy.values()) < 2 * steps[kernel.name].result.words * context.port.word_cycles:
             yield repeat
+
+
+def _is_plain(op: Op | None) -> TypeGuard[Kernel]:
+    """Whether it is a convolution with no residual."""
+    return isinstance(op, Kernel) and len(op.inputs) == 1
 
 
 def _repeating(graph: Graph, repeats: Collection[Repeat]) -> Graph:

@@ -11,6 +11,8 @@ from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.rpn import RegionProposalNetwork, RPNHead
 from torchvision.ops import Conv2dNormActivation, RoIPool
 
+from compiler.detectors.rcnn_parts import maps_for
+
 IMAGENET_BACKBONE = "mobilenetv2_100.ra_in1k"
 LONG_SIDE = 320
 STRIDE = 16
@@ -108,7 +110,7 @@ class Proposer(RegionProposalNetwork):
     featmap_names = ("main",)
 
     def forward(self, images: ImageList, features: dict[str, Tensor], targets: Any = None) -> Any:
-        return super().forward(images, {"main": features["main"]}, targets)
+        return super().forward(images, maps_for(self, features), targets)
 
 
 class Pooler(nn.Module):

@@ -1,7 +1,7 @@
 """Faster R-CNN's losses over a whole batch at once.
 
 torchvision matches and samples one image at a time, which leaves a GPU idle. These also teach both
-stages to score a box by how well it fits, which matters when only 64 proposals are kept.
+stages to score a box by how well it fits, which matters when so few proposals are kept.
 """
 
 from collections.abc import Callable
